@@ -1,0 +1,1 @@
+from ir import *  # A stand-in for static tools: never run, never shipped.

@@ -1,0 +1,1 @@
+from rewrite import *  # A stand-in for static tools: never run, never shipped.

@@ -1,0 +1,113 @@
+"""Reading files as people save them, and writing them atomically."""
+
+import codecs
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .errors import FileError, LimitError
+
+__all__ = [
+    "MAX_FILE_BYTES",
+    "PathLike",
+    "check_format",
+    "read_json",
+    "read_text",
+    "write_json",
+    "write_text",
+]
+
+PathLike = str | os.PathLike[str]
+MAX_FILE_BYTES = 1 << 30
+
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+
+
+def read_text(path: PathLike) -> str:
+    """Return a UTF-8 or UTF-16 file's text, without a byte-order mark and with LF line ends."""
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise LimitError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES} bytes")
+        data = Path(path).read_bytes()
+    except (OSError, ValueError, TypeError) as error:
+        raise FileError(f"{path}: cannot read it: {getattr(error, 'strerror', error)}") from error
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
+    if "\0" in text:
+        raise FileError(f"{path}: this is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write ``text`` so that ``path`` holds its old contents or all of the new, never a part."""
+    given = Path(path)
+    target = given.resolve()
+    draft = target.parent / f".{target.name[:100]}.{os.urandom(6).hex()}.tmp"
+    try:
+        if given.is_char_device() or given.is_fifo():  # Renaming would replace the device itself.
+            given.write_text(text, encoding="utf-8")
+            return
+        try:
+            with draft.open("x", encoding="utf-8", newline="\n") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if target.is_file():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except (OSError, UnicodeError) as error:
+        raise FileError(f"{path}: cannot write it: {getattr(error, 'strerror', error)}") from error
+
+
+def read_json(path: PathLike) -> Any:
+    """Return a JSON file's contents. Comments are skipped; a repeated key is an error."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        if len(fields) < len(pairs):
+            repeated = next(key for key, _ in pairs if fields.pop(key, pairs) is pairs)
+            raise FileError(f"{path}: the key {repeated!r} appears twice in one object")
+        return fields
+
+    text = read_text(path)
+    if "/" in text or "#" in text:
+        # Blanking comments, not cutting them, keeps the positions in error messages right.
+        text = _STRING_OR_COMMENT.sub(lambda m: m[1] or re.sub(r"[^\n]", " ", m[0]), text)
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise FileError(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from error
+    except (RecursionError, ValueError) as error:
+        raise LimitError(f"{path}: the JSON nests too deeply or holds too long a number") from error
+
+
+def write_json(path: PathLike, kind: str, version: int, fields: Mapping[str, object]) -> None:
+    """Write ``fields`` atomically, marked with the kind of file and its format version."""
+    document = {"format": f"factfold-{kind}", "version": version, **fields}
+    write_text(path, json.dumps(document, allow_nan=False) + "\n")
+
+
+def check_format(document: object, kind: str, newest: int, where: PathLike) -> int:
+    """Return the format version of a document from ``write_json``, or say why it is not one."""
+    found = document.get("format") if isinstance(document, dict) else None
+    if not isinstance(document, dict) or found != f"factfold-{kind}":
+        raise FileError(f"{where}: expected the format 'factfold-{kind}', found {found!r}")
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise FileError(f"{where}: 'version' must be a whole number from 1 up, not {version!r}")
+    if version > newest:
+        raise FileError(
+            f"{where}: format version {version} is newer than this factfold reads "
+            f"(up to {newest}); upgrade factfold"
+        )
+    return version
