@@ -1,0 +1,92 @@
+"""Splitting expression text into tokens, and pointing at one in an error."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+
+from ..errors import LimitError, ParseError, SortError
+from .build import const
+from .names import NAME_PATTERN, call_key, unquote_name
+from .sorts import SORT_NAMES, Sort
+from .term import Operand
+
+MAX_TEXT_LENGTH = 50_000_000
+MAX_LITERAL_LENGTH = 400
+
+_TOKEN = re.compile(
+    r"[(),+*%^~-]|\.?[0-9](?:[eE][+-]|[\w.])*|" + NAME_PATTERN + r"|<<|>>|[<>=!]=|&&|\|\||//|\S"
+)
+_NUMBER = re.compile(
+    r"(-?[0-9]+|-?0[xX][0-9a-fA-F]+)(?:_([iu])(8|16|32|64))?"
+    r"|(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(f|_f32|_f64|h)?"
+)
+_DECLARATION = re.compile(
+    rf"\(\s*({'|'.join(SORT_NAMES)})\s*\)\s*({NAME_PATTERN})(\s*\()?"
+    rf"|(?<![\w.$])let\s+({NAME_PATTERN})|`(?:[^`\n]|``)++`"
+)
+_MENTIONS_TYPE = re.compile(r"int|bool|float")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a piece of text starts, for error messages."""
+
+    name: str = "<text>"
+    line: int = 1
+    column: int = 1
+
+
+def tokenize(text: str) -> list[str]:
+    """Return the tokens of ``text``, then an empty one that marks the end."""
+    if len(text) > MAX_TEXT_LENGTH:
+        raise LimitError(f"the text is longer than the limit of {MAX_TEXT_LENGTH} characters")
+    return [*_TOKEN.findall(text), ""]
+
+
+def declared_sorts(text: str) -> dict[str, Sort]:
+    """Return the types that prefixes such as ``(uint8)x`` give to names that no ``let`` binds."""
+    if not _MENTIONS_TYPE.search(text):
+        return {}
+    declared: dict[str, Sort] = {}
+    bound = set()
+    for sort, name, called, binder in _DECLARATION.findall(text):
+        if binder:
+            bound.add(unquote_name(binder))
+        elif name:
+            key = call_key(unquote_name(name)) if called else unquote_name(name)
+            declared.setdefault(key, SORT_NAMES[sort])
+    return {name: sort for name, sort in declared.items() if name not in bound}
+
+
+def read_number(token: str) -> Operand:
+    """Return a typed constant, or a plain number if the literal is bare."""
+    if len(token) > MAX_LITERAL_LENGTH:
+        raise LimitError(f"a literal may have at most {MAX_LITERAL_LENGTH} characters")
+    match = _NUMBER.fullmatch(token)
+    if match is None:
+        raise ParseError("not a number: write one like 3, 3_u8, 0xff, 1.5 or 1.5f")
+    integer, kind, bits, decimal, suffix = match.groups()
+    if integer is not None:
+        value = int(integer, 16 if "x" in integer.lower() else 10)
+        return const(value, f"int{bits}" if kind == "i" else f"uint{bits}") if kind else value
+    if suffix == "h":
+        raise SortError("float16 is not supported: use float32, as in 1.5f")
+    if abs(float(decimal)) == float("inf"):
+        raise SortError("the literal is too large for float64")
+    if suffix is None:
+        return float(decimal)
+    return const(float(decimal), Sort.FLOAT64 if suffix == "_f64" else Sort.FLOAT32)
+
+
+def point_at(text: str, index: int, origin: Origin, message: str) -> str:
+    """Return ``message`` with the position of token ``index`` and the line, marked beneath."""
+    match = next(islice(_TOKEN.finditer(text), index, None), None)
+    start, end = match.span() if match else (len(text.rstrip()),) * 2
+    line_start = text.rfind("\n", 0, start) + 1
+    row = text.count("\n", 0, start)
+    column = start - line_start + (origin.column if row == 0 else 1)
+    shown_from = max(line_start, start - 60)
+    shown = text[shown_from : start + 60].split("\n")[0]
+    shown = "".join(character if character.isprintable() else " " for character in shown)
+    marks = " " * (start - shown_from) + "^" * min(max(end - start, 1), 60)
+    return f"{origin.name}:{origin.line + row}:{column}: {message}\n    {shown}\n    {marks}"

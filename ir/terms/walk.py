@@ -1,0 +1,75 @@
+"""Iterative walks that visit a shared node once. They treat ``let`` as an ordinary node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ..errors import SortError
+from .ops import Op
+from .sorts import Sort
+from .term import Term, intern
+
+Folded = TypeVar("Folded")
+Row = tuple[Op, tuple[int, ...], Sort, Any]
+
+_HUGE = 1 << 62
+
+
+def postorder(*roots: Term) -> list[Term]:
+    """Return every distinct subterm, left to right, each after its arguments."""
+    done: dict[Term, None] = {}
+    stack: list[Term | None] = list(reversed(roots))
+    while stack:
+        term = stack.pop()
+        if term is None:  # A marker: the arguments of the term beneath it are finished.
+            done[stack.pop()] = None  # type: ignore[index]
+        elif term not in done:
+            if term.args:
+                stack += (term, None, *term.args[::-1])
+            else:
+                done[term] = None
+    return list(done)
+
+
+def fold(root: Term, visit: Callable[[Term, list[Folded]], Folded]) -> Folded:
+    """Compute ``visit(term, results for its arguments)`` bottom up, and return the root's.
+
+    >>> from factfold.ir import parse
+    >>> fold(parse("x*2 + 1"), lambda term, depths: 1 + max(depths, default=0))
+    3
+    """
+    results: dict[Term, Folded] = {}
+    for term in postorder(root):
+        results[term] = visit(term, [results[arg] for arg in term.args])
+    return results[root]
+
+
+def rebuild(term: Term, args: Sequence[Term]) -> Term:
+    """Return ``term`` with other arguments of the same types."""
+    if len(args) == len(term.args) and all(map(operator.is_, args, term.args)):
+        return term
+    found, needed = [arg.sort for arg in args], [arg.sort for arg in term.args]
+    if found != needed:
+        raise SortError(f"{term!r} needs arguments of the types {needed}, not {found}")
+    return intern(term.op, tuple(args), term.sort, term.payload)
+
+
+def tree_size(root: Term) -> int:
+    """Count nodes as if nothing were shared. The count stops growing at 2**62."""
+    return fold(root, lambda _, sizes: min(1 + sum(sizes), _HUGE))
+
+
+def to_rows(root: Term) -> list[Row]:
+    """Flatten a term to rows that refer to earlier rows by position."""
+    position = {term: index for index, term in enumerate(postorder(root))}
+    return [(t.op, tuple(position[arg] for arg in t.args), t.sort, t.payload) for t in position]
+
+
+def from_rows(rows: list[Row]) -> Term:
+    """Invert ``to_rows``."""
+    terms: list[Term] = []
+    for op, positions, sort, payload in rows:
+        terms.append(intern(op, tuple(terms[index] for index in positions), sort, payload))
+    return terms[-1]
