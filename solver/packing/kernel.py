@@ -6,7 +6,7 @@ a buffer that can sit at the lowest free level and puts it there. If that fails 
 *banned* from that level: it must rest on a buffer that is not placed yet.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
@@ -22,8 +22,13 @@ _NONE = -1
 _PLACED = -2
 _FAR = 1 << 62
 
-# Helpers are never called from Python; leaving out their wrappers shortens compilation.
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+Function = TypeVar("Function")
+
+
+def _helper(function: Function) -> Function:
+    """Compile without the wrappers that a call from Python needs, which is much quicker."""
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, njit(**options)(function))
 
 
 class State(NamedTuple):
@@ -93,7 +98,7 @@ def advance(
     return PAUSED
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _first_range(group: Group, state: State) -> tuple[int, int, int]:
     """Collect the first run of unplaced buffers that overlap; later runs do not depend on it."""
     count = left = right = 0
@@ -110,7 +115,7 @@ def _first_range(group: Group, state: State) -> tuple[int, int, int]:
     return count, left, right
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _lowest_level(state: State, count: int) -> int:
     level = _FAR
     for b in state.active[:count]:
@@ -119,7 +124,7 @@ def _lowest_level(state: State, count: int) -> int:
     return level
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _measure(
     group: Group, state: State, count: int, left: int, right: int, level: int, capacity: int
 ) -> int:
@@ -143,7 +148,7 @@ def _measure(
     return capacity + padding
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _lowest_support(group: Group, state: State, count: int, banned: int, level: int) -> int:
     """Return the least offset of a banned buffer, which must rest on an unplaced neighbour."""
     bottom = top = _FAR
@@ -158,7 +163,7 @@ def _lowest_support(group: Group, state: State, count: int, banned: int, level: 
     return max(top, state.low[banned] + 1)
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _sections_fit(
     state: State, left: int, right: int, ceiling: int, weight: NDArray[np.float64]
 ) -> bool:
@@ -170,7 +175,7 @@ def _sections_fit(
     return fit
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _section(
     group: Group,
     state: State,
@@ -201,7 +206,7 @@ def _section(
     return best
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _candidate(group: Group, state: State, count: int, level: int, section: int, rank: Ints) -> int:
     best = _NONE
     for b in state.active[:count]:
@@ -212,7 +217,7 @@ def _candidate(group: Group, state: State, count: int, level: int, section: int,
     return best
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _settle(group: Group, state: State, moved: int) -> None:
     """Update the skyline and the neighbours' ``low`` after placing or lifting a buffer."""
     left, right = group.first[moved], group.end[moved]
@@ -236,7 +241,7 @@ def _settle(group: Group, state: State, moved: int) -> None:
             state.low[b] = low
 
 
-@njit(**_NO_WRAPPERS)
+@_helper
 def _backtrack(group: Group, state: State, left: int, right: int) -> bool:
     """Turn the last placement that touches the failed sections into a ban, if there is one."""
     while state.counts[0]:
