@@ -1,0 +1,131 @@
+"""The bounds tier: show that a form is non-negative by eliminating its atoms, newest first.
+
+An atom is replaced by a bound on it (a fact, an inequality that defines a division, an arm of a
+minimum), or by its value in each case of its definition. Unlike plain intervals, this keeps
+cancellations. It is sound and incomplete: False only means "not shown".
+"""
+
+from collections.abc import Generator
+from math import gcd
+from typing import TypeAlias
+
+from .atoms import MINIMUM, Case
+from .forms import UNIT, Form, add, is_constant, primitive, scale, shift, violated
+from .knowledge import Bound, Knowledge
+
+_Goal: TypeAlias = tuple[Knowledge, Form]
+_Attempt: TypeAlias = Generator[_Goal, bool, bool]
+"""Yields subgoals and is sent their answers, so that depth costs no Python stack."""
+
+
+class Eliminator:
+    """Answers goals until its steps are spent."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self._answers: dict[tuple[Knowledge, frozenset[tuple[int, int]]], bool] = {}
+
+    def nonnegative(self, known: Knowledge, form: Form) -> bool:
+        try:
+            return self._search(known, form)
+        except OverflowError:
+            return False
+
+    def _search(self, known: Knowledge, form: Form) -> bool:
+        answers = self._answers
+        stack = []
+        while True:
+            low, high = known.span(form)
+            answer: bool | None = low >= 0
+            if low < 0 <= high:
+                form = primitive(form)
+                key = (known, frozenset(form.items()))
+                answer = answers.get(key)
+                if answer is None:
+                    self.steps -= 1 + len(form) // 16
+                    if self.steps < 0:
+                        return False
+                    answers[key] = False  # A goal may not rest on itself.
+                    stack.append((self._eliminate(known, form), key))
+            while stack:
+                attempt, key = stack[-1]
+                try:
+                    known, form = attempt.send(answer)  # type: ignore[arg-type]  # None starts it.
+                    break
+                except StopIteration as finished:
+                    answer = answers[key] = finished.value
+                    stack.pop()
+            else:
+                return bool(answer)
+
+    def _eliminate(self, known: Knowledge, goal: Form) -> _Attempt:
+        atom, slope = known.leading(goal)
+        if is_constant(slope):
+            sign = 1 if slope[UNIT] > 0 else -1
+        elif (yield known, slope):
+            sign = 1
+        else:
+            sign = -1 if (yield known, scale(slope, -1)) else 0
+
+        # A minimum that is added is non-negative exactly where both arms are.
+        both_arms = sign > 0 and known.atoms[atom].kind is MINIMUM
+        if both_arms:
+            left, right = known.atoms[atom].operands
+            if (yield known, known.replace(goal, atom, slope, right)) and (
+                yield known, known.replace(goal, atom, slope, left)
+            ):
+                return True
+        if sign:
+            for bound in known.bounds_on(atom, sign):
+                if not is_constant(bound[1]):
+                    if (yield from _by_polynomial_bound(known, goal, slope, bound, sign)):
+                        return True
+                elif (yield known, _cancel(known, goal, slope, bound, sign)):
+                    return True
+        if both_arms or not (cases := known.cases(atom)):
+            return False
+        for case in cases:
+            if not (yield from self._in_case(known, goal, atom, slope, case)):
+                return False
+        return True
+
+    def _in_case(
+        self, known: Knowledge, goal: Form, atom: int, slope: Form, case: Case
+    ) -> _Attempt:
+        value, conditions = case
+        goal = known.replace(goal, atom, slope, value)
+        if (yield known, goal):
+            return True
+        for condition in conditions:
+            if (yield known, violated(condition)):
+                return True
+        if not conditions or is_constant(goal):
+            return False
+        self.steps -= 8 + len(known.atoms) // 32
+        there = known.assuming(*conditions)
+        return there.contradictory or (yield there, goal)
+
+
+def _cancel(known: Knowledge, goal: Form, slope: Form, bound: Bound, sign: int) -> Form:
+    """Cancel the atom between the goal and a bound in which its coefficient is not zero."""
+    fact, coefficient = bound
+    scaled = known.multiply(goal, scale(coefficient, sign))
+    if is_constant(slope):
+        return add(scaled, fact, -sign * slope[UNIT])
+    return add(scaled, known.multiply(fact, slope), -sign)
+
+
+def _by_polynomial_bound(
+    known: Knowledge, goal: Form, slope: Form, bound: Bound, sign: int
+) -> _Attempt:
+    """Use a bound such as ``n*q <= i``, where a polynomial multiplies the atom ``q``."""
+    fact, coefficient = bound
+    lead = coefficient[known.greatest(coefficient)]
+    factor = abs(lead) // gcd(lead, *slope.values())
+    times, rest = known.divide(scale(slope, factor), coefficient)
+    if times and (yield known, times):
+        if (yield known, add(scale(goal, factor), known.multiply(times, fact), -1)):
+            return True
+    if not rest or not (yield known, shift(scale(coefficient, sign), -1)):
+        return False
+    return (yield known, _cancel(known, goal, slope, bound, sign))

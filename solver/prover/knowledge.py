@@ -1,0 +1,142 @@
+"""What facts say about atoms: tighter intervals, bounds by older atoms, and equalities."""
+
+from contextlib import suppress
+from typing import Self, TypeAlias
+
+from .atoms import HUGE, IS_ZERO, MINIMUM, QUOTIENT, Atoms, Case
+from .forms import ONE, UNIT, Form, add, is_constant, primitive, scale, shift
+
+Bound: TypeAlias = tuple[Form, Form]
+"""A non-negative form, and the polynomial that multiplies its newest atom."""
+
+_TYPE_LIMIT = 2**31 - 1
+_MAX_CONSEQUENCES = 48
+_MAX_BOUNDS = 24
+
+
+class Knowledge(Atoms):
+    """Atoms and the inequalities known about them. Everything here follows from the facts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bounds: dict[int, tuple[Bound, ...]] = {}  # Lower under atom, upper under -atom.
+        self.solved: dict[int, Form] = {}
+        self.positive_divisors: set[int] = set()  # Quotients whose divisor is known to be positive.
+
+    @property
+    def contradictory(self) -> bool:
+        return UNIT in self.bounds  # No atom's key is 0, so it marks a contradiction.
+
+    def assuming(self, *forms: Form) -> Self:
+        twin = self.copy()
+        twin.learn(*forms)
+        return twin
+
+    def is_rounded_down(self, atom: int) -> bool:
+        """Whether the atom is a quotient by something positive."""
+        kind, operands = self.atoms[atom]
+        return kind is QUOTIENT and (is_constant(operands[1]) or atom in self.positive_divisors)
+
+    def bounds_on(self, atom: int, sign: int) -> list[Bound]:
+        """Lower bounds if ``sign`` is 1, upper bounds if it is -1; the most telling first."""
+        found = list(self.bounds.get(sign * atom, ()))
+        kind, operands = self.atoms[atom]
+        if kind is QUOTIENT and self.is_rounded_down(atom):
+            dividend, divisor = operands
+            remainder = add(dividend, self.multiply(divisor, {atom: 1}), -1)
+            if sign < 0:
+                found.append((remainder, scale(divisor, -1)))
+            else:
+                found.append((add(shift(divisor, -1), remainder, -1), divisor))
+        elif kind is MINIMUM and sign < 0:
+            found += [(add(arm, {atom: -1}), {UNIT: -1}) for arm in operands]
+        end = self.spans[atom][sign < 0]
+        # The ends of a wide type's range hardly ever prove what intervals alone could not.
+        if sign * end > -_TYPE_LIMIT:
+            found.append((shift({atom: sign}, -sign * int(end)), {UNIT: sign}))
+        return found
+
+    def substitute(self, form: Form) -> Form:
+        """Replace the atoms that equalities were solved for."""
+        result = form
+        for atom, coefficient in form.items():
+            if atom in self.solved:
+                result = add(result, add(self.solved[atom], {atom: -1}), coefficient)
+        return result
+
+    def learn(self, *forms: Form) -> None:
+        """Record that each form is non-negative, and a limited number of consequences."""
+        pending = list(forms)
+        with suppress(OverflowError):
+            for count, form in enumerate(pending):
+                if count > _MAX_CONSEQUENCES + len(forms) or self.contradictory:
+                    return
+                pending += self._learn_one(primitive(form))
+
+    def _learn_one(self, form: Form) -> list[Form]:
+        low, high = self.span(form)
+        if low >= 0:
+            return []
+        if high < 0:
+            self.bounds[UNIT] = ()
+            return []
+        atom, slope = self.leading(form)
+        consequences = self._sole_case(form, atom, slope)
+        self._tighten(form)
+        least, most = self.span(slope)
+        sign = 1 if least >= 0 else -1 if most <= 0 else 0
+        if not sign:
+            return consequences
+        if len(form) > 1 + (UNIT in form) or atom not in form:
+            known = self.bounds.get(sign * atom, ())
+            if (form, slope) in known:
+                return []
+            self.bounds[sign * atom] = ((form, slope), *known[:_MAX_BOUNDS])
+        # Fourier-Motzkin: with each opposite bound, the fact says something about older atoms.
+        size = scale(slope, sign)
+        for other, other_slope in self.bounds_on(atom, -sign):
+            weighted = self.multiply(form, scale(other_slope, -sign))
+            consequences.append(add(weighted, self.multiply(other, size)))
+        return consequences
+
+    def _tighten(self, form: Form) -> None:
+        """Narrow the interval of the newest atom by those of the others."""
+        atom = max(form)
+        rest = form.copy()
+        coefficient = rest.pop(atom)
+        most = self.span(rest)[1]
+        if most >= HUGE:
+            return
+        low, high = self.spans[atom]
+        if coefficient > 0:
+            low = max(low, -(most // coefficient))
+        else:
+            high = min(high, most // -coefficient)
+        self.spans[atom] = low, high
+        if low == high:
+            self._solve(shift({atom: 1}, -int(low)))
+
+    def _sole_case(self, form: Form, atom: int, slope: Form) -> list[Form]:
+        """If the fact leaves only one case of the atom's definition, what that case says."""
+        possible: list[Case] = []
+        for value, conditions in self.cases(atom):
+            there = self.replace(form, atom, slope, value)
+            if all(self.span(needed)[1] >= 0 for needed in (there, *conditions)):
+                possible.append((value, (*conditions, there)))
+        if len(possible) != 1:
+            return []
+        value, consequences = possible[0]
+        if self.atoms[atom].kind is IS_ZERO and value is ONE:
+            self._solve(consequences[0])
+        return list(consequences)
+
+    def _solve(self, zero: Form) -> None:
+        """Solve ``zero == 0`` for its newest atom that has a coefficient of 1 or -1."""
+        zero = self.substitute(zero)
+        atom = max((atom for atom in zero if abs(zero[atom]) == 1), default=UNIT)
+        if atom != UNIT:
+            step = scale(zero, -zero[atom])
+            for other, value in self.solved.items():
+                if atom in value:
+                    self.solved[other] = add(value, step, value[atom])
+            self.solved[atom] = add(step, {atom: 1})

@@ -1,0 +1,135 @@
+"""The first tier: a term as a linear sum of atoms.
+
+The form has exactly the term's value. A truth value is 1 or 0, and a type that wraps subtracts the
+multiple of its period that brings the result into range. What the form cannot express (floats,
+calls, most bit operations) becomes a leaf, of which only the range is known.
+"""
+
+from collections.abc import Callable, Iterable
+from math import inf
+
+from factfold.ir import Op, Sort, Term
+
+from .algebra import Algebra
+from .atoms import HUGE
+from .forms import ONE, UNIT, ZERO, Form, add, is_constant, scale, violated
+from .knowledge import Knowledge
+
+_MAX_WIDTH = 48
+_CONST, _VAR = Op.CONST, Op.VAR  # Looking up a member of an enum is slow.
+
+
+class Normalizer(Algebra):
+    """Holds the forms of the terms that it has read."""
+
+    def __init__(self, known: Knowledge, wrapping: bool) -> None:
+        self.known = known
+        self.wrapping = wrapping
+        self.forms: dict[Term, Form] = {}
+
+    def read(self, nodes: Iterable[Term]) -> Form:
+        """Read terms that come after their arguments, and return the form of the last."""
+        forms, known, wrapping = self.forms, self.known, self.wrapping
+        form = ZERO
+        for node in nodes:
+            op, sort = node.op, node.sort
+            if op is _CONST and not sort.is_float:
+                forms[node] = form = {UNIT: int(node.payload)} if node.payload else ZERO
+                continue
+            found = None if op is _VAR else self.interpret(node)
+            if found is None:
+                form = self.leaf(node)
+            elif sort.wraps or (wrapping and sort.is_int):
+                form = self.wrapped(found, sort.min, sort.max)
+            else:
+                form = found
+            if known.solved:
+                form = known.substitute(form)
+            forms[node] = form = form if len(form) <= _MAX_WIDTH else self.named(form)
+        return form
+
+    def interpret(self, node: Term) -> Form | None:
+        """The form of a node before it wraps, if it has one."""
+        op, args, forms = node.op, node.args, self.forms
+        if not args or node.sort.is_float or args[-1].sort.is_float:
+            return None
+        try:
+            if rule := _BINARY.get(op):
+                form = rule(self, forms[args[0]], forms[args[1]])
+            else:
+                form = self._other(node, *[forms[arg] for arg in args])
+        except OverflowError:
+            return None
+        for coefficient in (form or ZERO).values():
+            if not -HUGE < coefficient < HUGE:
+                return None
+        return form
+
+    def leaf(self, node: Term) -> Form:
+        sort = node.sort
+        may_overflow = (
+            sort.is_int and not (sort.wraps or self.wrapping) and node.op not in _IN_RANGE
+        )
+        return self.known.leaf(node, (-inf, inf) if may_overflow else (sort.min, sort.max))
+
+    def _other(self, node: Term, first: Form, *others: Form) -> Form | None:
+        op, sort, source = node.op, node.sort, node.args[0].sort
+        if op is Op.NOT:
+            return add(ONE, first, -1)
+        if op is Op.SELECT:
+            return self.select(first, *others)
+        if op is Op.ABS:
+            return self.absolute(first)
+        if op is Op.BIT_NOT:
+            return violated(first)
+        if op is Op.CAST or op is Op.REINTERPRET:
+            widens = source is Sort.INT32 and sort is Sort.INT64
+            return first if widens or sort.wraps else self.wrapped(first, sort.min, sort.max)
+        if op is Op.SHL or op is Op.SHR:
+            amount = others[0].get(UNIT, 0)
+            if not is_constant(others[0]) or abs(amount) >= sort.bits:
+                return None
+            if (amount >= 0) == (op is Op.SHL):
+                return scale(first, 1 << abs(amount))
+            return self.quotient_by(first, 1 << abs(amount))
+        if op is Op.BIT_AND:
+            for value, mask in ((first, others[0]), (others[0], first)):
+                if (
+                    is_constant(mask)
+                    and (period := mask.get(UNIT, 0) + 1) > 0
+                    and period.bit_count() == 1
+                ):
+                    return add(value, self.quotient_by(value, period), -period)
+        return None
+
+
+_IN_RANGE = frozenset({Op.VAR, Op.CALL, Op.REINTERPRET})
+_Rule = Callable[[Algebra, Form, Form], Form | None]
+
+
+def _remainder_of(quotient: Callable[[Algebra, Form, Form], Form]) -> _Rule:
+    return lambda on, a, b: on.remainder(a, b, quotient(on, a, b))
+
+
+_BINARY: dict[Op, _Rule] = {
+    Op.ADD: lambda on, a, b: add(a, b),
+    Op.SUB: lambda on, a, b: add(a, b, -1),
+    Op.MUL: lambda on, a, b: on.known.multiply(a, b),
+    Op.DIV: Algebra.quotient,
+    Op.FLOOR_DIV: Algebra.floor_quotient,
+    Op.TRUNC_DIV: Algebra.truncated_quotient,
+    Op.MOD: _remainder_of(Algebra.quotient),
+    Op.FLOOR_MOD: _remainder_of(Algebra.floor_quotient),
+    Op.TRUNC_MOD: _remainder_of(Algebra.truncated_quotient),
+    Op.MIN: Algebra.minimum,
+    Op.MAX: Algebra.maximum,
+    Op.ABSD: lambda on, a, b: on.absolute(add(a, b, -1)),
+    Op.EQ: lambda on, a, b: on.is_zero(add(a, b, -1)),
+    Op.NE: lambda on, a, b: add(ONE, on.is_zero(add(a, b, -1)), -1),
+    Op.LT: lambda on, a, b: on.nonnegative(add(violated(a), b)),
+    Op.LE: lambda on, a, b: on.nonnegative(add(b, a, -1)),
+    Op.GT: lambda on, a, b: on.nonnegative(add(violated(b), a)),
+    Op.GE: lambda on, a, b: on.nonnegative(add(a, b, -1)),
+    Op.AND: lambda on, a, b: on.select(a, b, ZERO),
+    Op.OR: lambda on, a, b: on.select(a, ONE, b),
+}

@@ -1,0 +1,166 @@
+"""Everything that is worked out once for a set of facts, and the tiers that answer under it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+from factfold.ir import Op, Sort, Term, const, inline_lets, postorder, sorts_of
+
+from .elimination import Eliminator
+from .forms import Form, shift
+from .knowledge import Knowledge
+from .limits import Limits
+from .normal_form import Normalizer
+from .query import Query
+from .results import Point, Proof, SoundnessError
+from .sampling import Sampler
+
+_REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
+_BASE_STEPS = 300
+_STEPS_PER_ATOM = 6
+_FALSE = const(False)
+
+
+class Scope:
+    """What is cached here depends on the facts alone, never on the questions asked."""
+
+    def __init__(self, terms: tuple[Term, ...], wrapping: bool, real_algebra: bool) -> None:
+        self.terms = terms
+        self.wrapping = wrapping
+        self.real_algebra = real_algebra
+        self.facts = tuple(map(inline_lets, terms))
+        self._consistency: dict[int, tuple[bool, Point | None]] = {}
+
+    @cached_property
+    def sorts(self) -> dict[str, Sort]:
+        return sorts_of(*self.facts)
+
+    @cached_property
+    def known(self) -> Knowledge:
+        known = Knowledge()
+        for fact in sorted(_conjuncts(self.facts), key=_learning_order):
+            known.learn(shift(Normalizer(known, self.wrapping).read(postorder(fact)), -1))
+        return known
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.facts, self._nodes, self.known, self.wrapping)
+
+    @cached_property
+    def _nodes(self) -> list[Term]:
+        return postorder(*self.facts)
+
+    def normalizer(self) -> Normalizer:
+        return Normalizer(self.known.copy(), self.wrapping)
+
+    def query(self, claim: Term) -> Query:
+        return Query(claim, self.facts, self.wrapping, self.real_algebra)
+
+    def can_sample(self, nodes: list[Term]) -> bool:
+        """The evaluator's floats are IEEE, so its results say nothing about real algebra."""
+        return not self.real_algebra or not any(n.sort.is_float for n in (*nodes, *self._nodes))
+
+    def consistency(self, limits: Limits) -> tuple[bool, Point | None]:
+        """Whether the facts are shown to be contradictory, and a point that satisfies them."""
+        if self.known.contradictory:
+            return True, None
+        if self.can_sample([]) and self.sampler.first is not None:
+            return False, self.sampler.first
+        answer = self._consistency.get(limits.work)
+        if answer is None:
+            proof = self._ask_z3(_FALSE, self.query(_FALSE), limits)
+            answer = bool(proof), proof.counterexample
+            if not limits.expired:
+                self._consistency = {limits.work: answer}
+        return answer
+
+    def prove(self, claim: Term, limits: Limits, check: bool) -> Proof:
+        proof = self.decide(claim, limits)
+        if check and not proof.checked and proof.tier:
+            proof = self._checked(proof, limits)
+        if self.facts and proof.status != "refuted" and self.consistency(limits)[0]:
+            reason = "the facts are contradictory, so they imply every claim"
+            tier = proof.tier or "z3"
+            return replace(proof, status="proved", tier=tier, reason=reason, contradictory=True)
+        return proof
+
+    def decide(self, claim: Term, limits: Limits) -> Proof:
+        """Try the tiers, cheapest first."""
+        given, args = self.terms, claim.args
+        if claim.op in _REFLEXIVE and args[0] is args[1] and not args[0].sort.is_float:
+            return Proof(claim, given, "proved", "normal form", "both sides are the same term")
+        if self.known.contradictory:
+            return Proof(claim, given, "proved", "bounds", "the facts are contradictory")
+        query = self.query(inline_lets(claim))
+        nodes = postorder(query.claim)
+        can_sample = self.can_sample(nodes)
+        point = self.sampler.glance(query, nodes) if can_sample else None
+        if point is None:
+            normalizer = self.normalizer()
+            goal = shift(normalizer.read(nodes), -1)
+            if not goal:
+                return Proof(claim, given, "proved", "normal form", "its normal form is true")
+            if shows(normalizer.known, goal):
+                return Proof(claim, given, "proved", "bounds", "it follows from symbolic bounds")
+            point = self.sampler.refute(query, nodes) if can_sample else None
+        if point is not None:
+            return Proof(claim, given, "refuted", "sampling", "it is false at this sample", point)
+        return self._ask_z3(claim, query, limits)
+
+    def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
+        if not limits.work:
+            reason = "the cheap tiers did not decide it, and a work limit of 0 rules out Z3"
+            return Proof(claim, self.terms, "unknown", None, reason)
+        from .smt import decide
+
+        holds, reason, point = decide(query, limits)
+        if holds is None:
+            return Proof(claim, self.terms, "unknown", None, reason)
+        status = "proved" if holds else "refuted"
+        return Proof(claim, self.terms, status, "z3", reason, point, checked=True)
+
+    def _checked(self, proof: Proof, limits: Limits) -> Proof:
+        query = self.query(inline_lets(proof.claim))
+        if point := proof.counterexample:  # Z3 need not search: it is told where to look.
+            pins = [
+                n == point[n.payload] for n in query.nodes if n.op is Op.VAR and not n.sort.is_float
+            ]
+            query = Query(query.claim, (*pins, *self.facts), self.wrapping, self.real_algebra)
+        second = self._ask_z3(proof.claim, query, limits)
+        if second.status == "unknown":
+            return replace(proof, reason=f"{proof.reason}; not checked, as {second.reason}")
+        if second.status != proof.status:
+            raise SoundnessError(
+                f"the {proof.tier} tier and Z3 disagree: {proof!r}, but Z3 says {second}. "
+                "Trust neither answer, and please report this query"
+            )
+        return replace(proof, checked=True)
+
+
+def shows(known: Knowledge, form: Form) -> bool:
+    """Run the bounds tier, with steps in proportion to the size of the question."""
+    return Eliminator(_BASE_STEPS + _STEPS_PER_ATOM * len(known.atoms)).nonnegative(known, form)
+
+
+scope_of = lru_cache(maxsize=128)(Scope)
+
+
+def _conjuncts(facts: tuple[Term, ...]) -> Iterator[Term]:
+    seen: set[Term] = set()
+    stack = list(reversed(facts))
+    while stack:
+        if (fact := stack.pop()) not in seen:
+            seen.add(fact)
+            if fact.op is Op.AND:
+                stack += reversed(fact.args)
+            else:
+                yield fact
+
+
+def _learning_order(fact: Term) -> int:
+    """Signs of variables and then equalities come first: they shape the forms of the others."""
+    if fact.op is Op.NOT:
+        fact = fact.args[0]
+    if fact.op is not Op.NE and not any(arg.args for arg in fact.args):
+        return 0 if any(arg.op is Op.CONST for arg in fact.args) else 1
+    return {Op.EQ: 2, Op.NE: 4, Op.OR: 5}.get(fact.op, 3)

@@ -1,0 +1,145 @@
+"""The last tier: Z3, tried in several ways until one decides or the work is spent.
+
+Every call has a context of its own. That costs a few milliseconds, and in return no answer depends
+on earlier queries, no thread shares anything, and nobody else's use of Z3 is touched.
+"""
+
+import struct
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import z3
+
+from factfold.ir import Op, Scalar, Sort, Term
+
+from ..interrupt import run_interruptibly
+from .encoding import Encoding, representations
+from .limits import Limits
+from .query import Query
+from .results import Point
+
+_MAX_UNSIGNED = 2**32 - 1  # Z3's limits are 32 bits wide.
+_FIRST_ROUND_SHARE = 16
+
+
+class Verdict(NamedTuple):
+    """``holds`` is None if Z3 did not decide; if it is False there is a confirmed ``point``."""
+
+    holds: bool | None
+    reason: str
+    point: Point | None = None
+
+
+class _Method(NamedTuple):
+    encoding: Encoding
+    tactic: str | None = None
+    arithmetic: int = 6
+
+
+def decide(query: Query, limits: Limits) -> Verdict:
+    """Search for a point that satisfies the query's facts and not its claim."""
+    methods = list(_methods(query))
+    share = limits.work // len(methods)
+    # One method often needs a thousandth of another's work, so each first gets a short turn.
+    short = share // _FIRST_ROUND_SHARE if len(methods) > 1 else 0
+    for work in filter(None, (short, share - short)):
+        for method in methods:
+            if limits.expired:
+                return Verdict(None, "the time limit was reached")
+            if verdict := _attempt(query, method, limits._replace(work=work)):
+                return verdict
+    if limits.expired:
+        return Verdict(None, "the time limit was reached")
+    return Verdict(None, f"Z3 did not decide it within the work limit of {limits.work:,}")
+
+
+def _methods(query: Query) -> Iterator[_Method]:
+    has_calls = any(node.op is Op.CALL for node in query.nodes)
+    has_floats = any(node.sort.is_float for node in query.nodes)
+    for widths in representations(query):
+        encoding = Encoding(query, widths)
+        if has_floats and query.real_algebra:
+            yield _Method(encoding)
+        elif any(node.sort.is_int and node.sort not in widths for node in query.nodes):
+            yield from (_Method(encoding), _Method(encoding, arithmetic=2))
+        else:
+            yield _Method(encoding, None if has_calls else "qffp" if has_floats else "qfbv")
+
+
+def _attempt(query: Query, method: _Method, limits: Limits) -> Verdict | None:
+    encoding = method.encoding
+    outcome, values = _check(method, encoding.refutation(), limits)
+    if outcome != z3.sat:
+        return (
+            Verdict(True, "Z3 found that no counterexample exists") if outcome == z3.unsat else None
+        )
+    if query.is_refuted_by(point := query.point_from(values)):
+        return Verdict(False, "Z3 found this counterexample", point)
+    # The model overflows or leans on an undefined result: ask for one that does not.
+    if clean := encoding.defined + encoding.no_overflow:
+        outcome, better = _check(method, encoding.refutation(clean), limits)
+        if outcome == z3.sat and query.is_refuted_by(found := query.point_from(better)):
+            return Verdict(False, "Z3 found this counterexample", found)
+    if encoding.no_overflow and not encoding.abstracted:
+        if encoding.defined:
+            values = _check(method, encoding.refutation(encoding.defined), limits)[1] or values
+        if query.is_refuted_by(point := query.point_from(values, exact=True), exact=True):
+            reason = "it fails over unbounded integers, but only points that overflow were found"
+            return Verdict(False, reason, point)
+    if outcome == z3.unknown:
+        return None
+    if encoding.defined and outcome == z3.unsat:
+        return Verdict(None, "it depends on an undefined shift or float conversion")
+    return Verdict(None, "the evaluator does not confirm Z3's counterexample")
+
+
+def _check(method: _Method, text: str, limits: Limits) -> tuple[Any, dict[Term, Scalar]]:
+    context = z3.Context()
+    if method.tactic:
+        solver = z3.Tactic(method.tactic, context).solver()
+    else:
+        # The default solver picks tactics that run on timers, so its answers vary by machine.
+        solver = z3.SimpleSolver(ctx=context)
+        solver.set("arith.solver", method.arithmetic, "random_seed", 0)
+    milliseconds = min(max((limits.deadline - time.monotonic()) * 1000, 1), _MAX_UNSIGNED)
+    work = min(limits.work, _MAX_UNSIGNED)
+    solver.set("rlimit", work, "timeout", int(milliseconds), "ctrl_c", False, "model", True)
+
+    def solve() -> Any:
+        try:
+            solver.from_string(text)
+            return solver.check()
+        except z3.Z3Exception as error:
+            if _ran_out(str(error)):
+                return z3.unknown
+            raise
+
+    outcome = run_interruptibly(solve, context.interrupt)
+    if outcome != z3.sat:
+        return outcome, {}
+    model = solver.model()
+    found = {constant.name(): model[constant] for constant in model if constant.arity() == 0}
+    unknowns = method.encoding.unknowns.items()
+    return outcome, {node: _value(found.get(name), node.sort) for node, name in unknowns}
+
+
+def _ran_out(message: str, signs: Sequence[str] = ("cancel", "resource", "memory")) -> bool:
+    return any(sign in message for sign in signs)
+
+
+def _value(value: Any, sort: Sort) -> Scalar:
+    """A model's value as a Python number. Z3 leaves out constants that do not matter."""
+    if sort is Sort.BOOL:
+        return value is not None and z3.is_true(value)
+    if sort.is_int:
+        return 0 if value is None else sort.wrap(value.as_long())
+    if value is None:
+        return 0.0
+    if not z3.is_fp(value):
+        rational = value.approx(30) if z3.is_algebraic_value(value) else value
+        return sort.round(rational.as_fraction())
+    if value.isNaN():
+        return float("nan")
+    bits = z3.simplify(z3.fpToIEEEBV(value, value.ctx)).as_long().to_bytes(sort.bits // 8)
+    return float(struct.unpack(">f" if sort.bits == 32 else ">d", bits)[0])
