@@ -1,1 +1,49 @@
-__all__: list[str] = []
+"""The tensor graph: its types and nodes, the operator table, files and the NumPy interpreter."""
+
+from .aliasing import Alias, Annotation
+from .builder import GraphBuilder
+from .editor import GraphEditor
+from .errors import GraphError
+from .graph import Graph, is_built_in
+from .interpreter import Interpreter, run
+from .nodes import Block, Link, Need, Node, Value, ValueRef, walk
+from .operators import Operator, operator_table, register_operator
+from .parts import Crossing, PartAssignment, assign_parts, scheduled_graph
+from .reading import load_graph
+from .types import ListType, ObjectType, ScalarType, TensorType, TupleType, ValueType, tensor_type
+from .validation import check_graph
+
+__all__ = [
+    "Alias",
+    "Annotation",
+    "Block",
+    "Crossing",
+    "Graph",
+    "GraphBuilder",
+    "GraphEditor",
+    "GraphError",
+    "Interpreter",
+    "Link",
+    "ListType",
+    "Need",
+    "Node",
+    "ObjectType",
+    "Operator",
+    "PartAssignment",
+    "ScalarType",
+    "TensorType",
+    "TupleType",
+    "Value",
+    "ValueRef",
+    "ValueType",
+    "assign_parts",
+    "check_graph",
+    "is_built_in",
+    "load_graph",
+    "operator_table",
+    "register_operator",
+    "run",
+    "scheduled_graph",
+    "tensor_type",
+    "walk",
+]

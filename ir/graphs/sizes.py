@@ -1,0 +1,171 @@
+"""Arithmetic on sizes, kept as expanded polynomials so that equal sizes are one term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, TypeAlias
+
+from ..terms import Op, Sort, Term, apply, as_size, const, fold, format_term, inline_lets, rebuild
+
+Size: TypeAlias = Term | int | str
+_Polynomial: TypeAlias = dict[tuple[Term, ...], int]
+
+# A longer product stays unexpanded, which bounds the work on any input.
+_MOST_MONOMIALS = 256
+
+ZERO = const(0, Sort.INT64)
+ONE = const(1, Sort.INT64)
+
+
+def size(amount: Any) -> Term:
+    """Return an int64 term for a number, text, a term or a SymPy expression."""
+    if type(amount) is int:
+        return _constant(amount)
+    return amount if isinstance(amount, Term) and amount.sort is Sort.INT64 else as_size(amount)
+
+
+@lru_cache(maxsize=4096)
+def _constant(number: int) -> Term:
+    return as_size(number)
+
+
+def known(term: Term) -> int | None:
+    """Return a constant size's value, and None for any other."""
+    return term.payload if term.op is Op.CONST and isinstance(term.payload, int) else None
+
+
+def size_text(term: Term) -> str:
+    return format_term(term, default=Sort.INT64)
+
+
+def plus(left: Size, right: Size) -> Term:
+    return _combine(Op.ADD, size(left), size(right))
+
+
+def minus(left: Size, right: Size) -> Term:
+    return _combine(Op.SUB, size(left), size(right))
+
+
+def times(left: Size, right: Size) -> Term:
+    return _combine(Op.MUL, size(left), size(right))
+
+
+def quotient(left: Size, right: Size) -> Term:
+    """Return ``left // right``."""
+    exact = exact_quotient(size(left), size(right))
+    return _combine(Op.FLOOR_DIV, size(left), size(right)) if exact is None else exact
+
+
+def larger(left: Term, right: Term) -> Term:
+    excess = known(minus(left, right))
+    if excess is None:
+        return apply(Op.MAX, left, right)
+    return left if excess >= 0 else right
+
+
+def total(terms: Iterable[Size]) -> Term:
+    return reduce(plus, terms, ZERO)
+
+
+def product(terms: Iterable[Size]) -> Term:
+    return reduce(times, terms, ONE)
+
+
+def same_size(left: Term, right: Term) -> bool:
+    """Whether two sizes are equal as polynomials."""
+    return left is right or minus(left, right) is ZERO
+
+
+def differ(left: Term, right: Term) -> bool:
+    """Whether two sizes are unequal whatever their symbols are."""
+    return left is not right and bool(known(minus(left, right)))
+
+
+def exact_quotient(left: Term, right: Term) -> Term | None:
+    """Return ``left / right`` if ``right`` is one monomial that divides each of ``left``'s."""
+    divisor = _expand(right)
+    if len(divisor) != 1:
+        return ONE if divisor and same_size(left, right) else None
+    ((factors, scale),) = divisor.items()
+    result: _Polynomial = {}
+    for monomial, coefficient in _expand(left).items():
+        rest = list(monomial)
+        for factor in factors:
+            position = next((i for i, atom in enumerate(rest) if atom is factor), None)
+            if position is None:
+                return None
+            del rest[position]
+        if coefficient % scale:
+            return None
+        result[tuple(rest)] = coefficient // scale
+    return _spell(result)
+
+
+@lru_cache(maxsize=1 << 16)
+def _combine(op: Op, left: Term, right: Term) -> Term:
+    first, second = known(left), known(right)
+    if first is not None and second is not None and op is not Op.FLOOR_DIV:
+        exact = {Op.ADD: first + second, Op.SUB: first - second, Op.MUL: first * second}
+        return size(exact[op])
+    return _spell(_expand(apply(op, left, right)))
+
+
+@lru_cache(maxsize=4096)
+def _expand(term: Term) -> _Polynomial:
+    return fold(inline_lets(term), _expand_node)
+
+
+def _expand_node(term: Term, operands: Sequence[_Polynomial]) -> _Polynomial:
+    if term.sort is not Sort.INT64:
+        return {(term,): 1}
+    if (number := known(term)) is not None:
+        return _collect([((), number)])
+    if term.op in (Op.ADD, Op.SUB):
+        sign = 1 if term.op is Op.ADD else -1
+        return _collect([*operands[0].items(), *((m, sign * c) for m, c in operands[1].items())])
+    if term.op is Op.MUL and _weight(operands[0]) * _weight(operands[1]) <= _MOST_MONOMIALS:
+        return _collect(
+            (tuple(sorted(m + n, key=_spelling)), c * d)
+            for m, c in operands[0].items()
+            for n, d in operands[1].items()
+        )
+    if term.op is Op.FLOOR_DIV:
+        top, bottom = map(_spell, operands)
+        numerator, denominator = known(top), known(bottom)
+        if numerator is not None and denominator:
+            return _collect([((), numerator // denominator)])
+        return {(rebuild(term, (top, bottom)),): 1}
+    return {(term,): 1}
+
+
+def _weight(polynomial: _Polynomial) -> int:
+    return sum(max(len(monomial), 1) for monomial in polynomial)
+
+
+def _collect(monomials: Iterable[tuple[tuple[Term, ...], int]]) -> _Polynomial:
+    sums: _Polynomial = {}
+    for monomial, coefficient in monomials:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    return {monomial: coefficient for monomial, coefficient in sums.items() if coefficient}
+
+
+@lru_cache(maxsize=4096)
+def _spelling(atom: Term) -> str:
+    """Order atoms by their text, so that a size is spelled alike in every process."""
+    return size_text(atom)
+
+
+def _spell(polynomial: _Polynomial) -> Term:
+    def order(monomial: tuple[Term, ...]) -> tuple[bool, int, list[str]]:
+        return polynomial[monomial] < 0, -len(monomial), [*map(_spelling, monomial)]
+
+    result: Term | None = None
+    for monomial in sorted(polynomial, key=order):
+        coefficient = polynomial[monomial]
+        scale = coefficient if result is None else abs(coefficient)
+        factors = monomial if monomial and scale == 1 else (*monomial, size(scale))
+        piece = reduce(lambda left, right: apply(Op.MUL, left, right), factors)
+        op = Op.ADD if coefficient > 0 else Op.SUB
+        result = piece if result is None else apply(op, result, piece)
+    return ZERO if result is None else result

@@ -1,0 +1,86 @@
+"""Operators that bring values in: from the caller, from nothing, at random, or to the host."""
+
+from typing import Any
+
+import numpy as np
+
+from ...terms import Sort, Term
+from ..arrays import Array
+from ..errors import GraphError
+from ..sizes import Size, known
+from ..types import ScalarType, TensorType, ValueType, tensor_type
+from .common import built_in, floating, free, tensor
+
+_MOST_ITEMS = 64
+
+
+def _full_shape(*, shape: tuple[Size, ...], value: Any, dtype: str = "float32") -> TensorType:
+    if not isinstance(value, int | float | Term):
+        raise GraphError(f"the value must be a number or a term, not {value!r}")
+    return tensor_type(shape, dtype)
+
+
+def _random_shape(*, shape: tuple[Size, ...], dtype: str = "float32") -> TensorType:
+    if dtype not in ("float32", "float64"):
+        raise GraphError(f"it draws float32 or float64, not {dtype}")
+    return tensor_type(shape, dtype)
+
+
+def _dropout_shape(kind: ValueType, *, rate: Any, training: Any = True) -> list[TensorType]:
+    if not isinstance(training, bool | Term) or not (isinstance(rate, Term) or 0 <= rate < 1):
+        raise GraphError("'rate' must be from 0 to below 1, and 'training' a condition")
+    return [floating(kind)] * 2
+
+
+def _dropout(x: Array, *, rate: float, training: bool = True, rng: Any) -> tuple[Any, Array]:
+    mask = np.ones(x.shape, x.dtype)
+    if training:
+        mask = np.asarray(
+            rng.random(x.shape, np.float64 if x.itemsize > 4 else np.float32), x.dtype
+        )
+        np.greater_equal(mask, rate, out=mask)
+        mask *= 1 / (1 - rate)
+    return np.multiply(x, mask, order="C"), mask
+
+
+def _item_shape(kind: ValueType) -> list[ScalarType]:
+    x = tensor(kind)
+    count = known(x.elements)
+    if count is None or count > _MOST_ITEMS or x.dtype.startswith("complex"):
+        raise GraphError(f"it reads a fixed number of real elements, at most {_MOST_ITEMS}")
+    sort = Sort.BOOL if x.dtype == "bool" else Sort.INT64 if "int" in x.dtype else Sort.FLOAT64
+    return [ScalarType(sort)] * count
+
+
+def _item(x: Array) -> Any:
+    return x.item() if x.size == 1 else x.ravel().tolist()
+
+
+OPERATORS = (
+    *(
+        built_in(name, None, None, external=True, repeatable=False)
+        for name in ("input", "constant", "persistent")
+    ),
+    built_in(
+        "full", _full_shape, lambda shape, value, dtype="float32": np.full(shape, value, dtype)
+    ),
+    built_in(
+        "arange",
+        lambda *, count, dtype="int64": tensor_type([count], dtype),
+        lambda *, count, dtype="int64": np.arange(count, dtype=dtype),
+    ),
+    built_in(
+        "random_uniform",
+        _random_shape,
+        lambda *, shape, dtype="float32", rng: rng.random(shape, dtype),
+        random=True,
+    ),
+    built_in(
+        "random_normal",
+        _random_shape,
+        lambda *, shape, dtype="float32", rng: rng.standard_normal(shape, dtype),
+        random=True,
+    ),
+    built_in("dropout", _dropout_shape, _dropout, random=True),
+    built_in("item", _item_shape, _item, cost=free, reads_on_host=True),
+)

@@ -1,0 +1,136 @@
+"""A graph as the plain data of its JSON file."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ..terms import Sort, Term
+from .errors import GraphError
+from .graph import Graph, is_built_in
+from .inference import Inferred, infer_node
+from .nodes import Block, Node, Value
+from .operators import Operator, is_in_built_in_table
+from .sizes import ZERO, known, size_text
+from .types import ListType, ScalarType, TensorType, TupleType, ValueType, tensor_type
+
+VERSION = 1
+
+
+def encode_graph(graph: Graph, *, for_hash: bool = False) -> dict[str, Any]:
+    """Return the fields of a graph's file. ``for_hash`` states every type and digests the data."""
+    return _without_empty(
+        symbols={name: str(sort) for name, sort in graph.symbols.items() if sort is not Sort.INT64},
+        facts=[size_text(fact) for fact in graph.facts],
+        outputs=_names(graph.outputs),
+        extra_dependencies=[_names(pair) for pair in graph.extra_dependencies],
+    ) | {"nodes": [_node(node, for_hash) for node in graph.nodes]}
+
+
+def _without_empty(**fields: Any) -> dict[str, Any]:
+    return {key: entry for key, entry in fields.items() if entry}
+
+
+def _names(values: Iterable[Value]) -> list[str]:
+    return [value.name for value in values]
+
+
+def _node(node: Node, for_hash: bool) -> dict[str, Any]:
+    try:
+        attributes = {key: _attribute(entry, for_hash) for key, entry in node.attributes.items()}
+    except GraphError as error:
+        raise GraphError(f"node {node.name!r}: {error}") from None
+    fields = {"name": node.name, "operator": node.operator.name} | _without_empty(
+        declaration=_declaration(node.operator, for_hash),
+        inputs=_names(node.inputs),
+        attributes=attributes,
+        links=[[value.name, need.name.lower()] for value, need in node.links],
+        blocks=[_block(block, for_hash) for block in node.blocks],
+        priority=node.priority,
+        device="" if node.device == "cpu" else node.device,
+    )
+    stated = Inferred(tuple(value.type for value in node.outputs), node.cost, node.workspace)
+    if for_hash or not _is_implied(node, stated):
+        fields["types"] = [_type(kind) for kind in stated.types]
+        fields["cost"] = _size(node.cost)
+        fields |= {} if node.workspace is ZERO else {"workspace": _size(node.workspace)}
+    if _names(node.outputs) != [node.name]:
+        fields["outputs"] = _names(node.outputs)
+    return fields
+
+
+def _is_implied(node: Node, stated: Inferred) -> bool:
+    """Whether a reader would infer exactly these types and costs."""
+    has_rule = (
+        node.operator.shape is not None or is_built_in(node, "if") or is_built_in(node, "loop")
+    )
+    with suppress(GraphError):
+        return has_rule and is_in_built_in_table(node.operator) and infer_node(node) == stated
+    return False
+
+
+def _declaration(operator: Operator, for_hash: bool) -> dict[str, Any]:
+    if is_in_built_in_table(operator):
+        return {}
+    return {
+        "annotation": str(operator.annotation),
+        "random": operator.random,
+        "side_effects": operator.side_effects,
+        "repeatable": operator.repeatable,
+    } | _without_empty(registered=not operator.opaque and not for_hash)
+
+
+def _block(block: Block, for_hash: bool) -> dict[str, Any]:
+    return {
+        "parameters": [[value.name, _type(value.type)] for value in block.parameters],
+        "nodes": [_node(node, for_hash) for node in block.nodes],
+        "results": _names(block.results),
+    }
+
+
+def _size(term: Term) -> int | str:
+    number = known(term)
+    return size_text(term) if number is None else number
+
+
+def _type(kind: ValueType) -> dict[str, Any]:
+    if isinstance(kind, TensorType):
+        fields: dict[str, Any] = {"dtype": kind.dtype, "shape": [*map(_size, kind.shape)]}
+        if kind.strides is None or kind.offset is None or kind.storage_bytes is None:
+            fields["strides"] = None
+        elif kind is not tensor_type(kind.shape, kind.dtype):
+            fields["strides"] = [*map(_size, kind.strides)]
+            fields |= {"offset": _size(kind.offset), "storage_bytes": _size(kind.storage_bytes)}
+        return fields
+    if isinstance(kind, ScalarType):
+        return {"scalar": str(kind.sort)}
+    if isinstance(kind, ListType):
+        return {"list": _type(kind.item)}
+    if isinstance(kind, TupleType):
+        return {"tuple": [*map(_type, kind.items)]}
+    return {"object": kind.name}
+
+
+def _attribute(entry: Any, for_hash: bool) -> Any:
+    if isinstance(entry, float) and not math.isfinite(entry):
+        return {"float": str(entry)}
+    if entry is None or isinstance(entry, int | float | str):
+        return entry
+    if isinstance(entry, tuple):
+        return [_attribute(item, for_hash) for item in entry]
+    if isinstance(entry, Term):
+        return {"term": size_text(entry)}
+    if hasattr(entry, "tobytes") and hasattr(entry, "dtype"):
+        data = entry.astype(entry.dtype.newbyteorder("<"), copy=False).tobytes()
+        text = hashlib.sha256(data).hexdigest() if for_hash else base64.b64encode(data).decode()
+        return {"dtype": entry.dtype.name, "shape": list(entry.shape), "base64": text}
+    if callable(entry):
+        return getattr(entry, "__name__", type(entry).__name__)
+    raise GraphError(
+        f"cannot save an attribute of type {type(entry).__name__}; use numbers, text, terms, "
+        "arrays or tuples of them"
+    )
