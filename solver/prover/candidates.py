@@ -7,10 +7,15 @@ from random import Random
 
 from factfold.ir import Op, Scalar, Sort, Term
 
+FEW = 24
 COUNT = 64
+MANY = 512
 
 _FLOATS = (0.0, -0.0, 1.0, -1.0, 0.5, 0.1, -2.5, 3.0, 1e-45, 1e30, math.inf, -math.inf, math.nan)
 _MAX_CONSTANTS = 64
+# Evenly spread in magnitude, most of them below a few thousand.
+_MAGNITUDES = [0] * 60 + [int(1.02**step) for step in (*range(420), *range(420, 720, 6))]
+_MIXED = _MAGNITUDES + [-magnitude for magnitude in _MAGNITUDES]
 
 
 def zero(sort: Sort) -> Scalar:
@@ -19,20 +24,17 @@ def zero(sort: Sort) -> Scalar:
 
 @lru_cache(maxsize=1024)
 def usual_column(sort: Sort, position: int) -> tuple[Scalar, ...]:
-    """Values for the variable at that position. They grow, so that small points come first."""
+    """Values for the variable at that position. They grow at first, so small points come first."""
     random = Random(position)
-    return tuple(_usual(sort, random, row) for row in range(COUNT))
-
-
-def _usual(sort: Sort, random: Random, row: int) -> Scalar:
     if sort is Sort.BOOL:
-        return random.random() < 0.5
+        return tuple(random.choices((False, True), k=MANY))
     if sort.is_float:
-        return sort.round(random.choice(_FLOATS) * (1 if row % 2 else random.uniform(0, 9)))
-    if row >= COUNT - 6 and random.random() < 0.7:
-        return random.choice((sort.min, sort.min + 1, sort.max - 1, sort.max))
-    bits = 1 + row // 2 if row < 24 else random.randint(0, 20 if row % 4 == 0 else 12)
-    return sort.wrap(random.randint(-(1 << bits), 1 << bits))
+        values = random.choices(_FLOATS, k=MANY)
+        return tuple(sort.round(v * random.choice((1, random.uniform(0, 9)))) for v in values)
+    growing = [random.randint(-(2 << row // 2), 2 << row // 2) for row in range(FEW)]
+    mixed = random.choices(_MIXED, k=MANY - FEW)
+    mixed[:8] = random.choices((sort.min, sort.min + 1, sort.max - 1, sort.max, 0, 1), k=8)
+    return tuple(map(sort.wrap, growing + mixed))
 
 
 class NearConstants:

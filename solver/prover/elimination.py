@@ -99,7 +99,7 @@ class Eliminator:
         for condition in conditions:
             if (yield known, violated(condition)):
                 return True
-        if not conditions or is_constant(goal):
+        if len(conditions) <= is_constant(goal):  # Assuming them would only repeat the above.
             return False
         self.steps -= 8 + len(known.atoms) // 32
         there = known.assuming(*conditions)
@@ -107,12 +107,16 @@ class Eliminator:
 
 
 def _cancel(known: Knowledge, goal: Form, slope: Form, bound: Bound, sign: int) -> Form:
-    """Cancel the atom between the goal and a bound in which its coefficient is not zero."""
+    """Cancel the atom between the goal and a bound on it.
+
+    The goal is an integer, so it is enough that ``size*goal > -size``.
+    """
     fact, coefficient = bound
-    scaled = known.multiply(goal, scale(coefficient, sign))
-    if is_constant(slope):
-        return add(scaled, fact, -sign * slope[UNIT])
-    return add(scaled, known.multiply(fact, slope), -sign)
+    if is_constant(slope) and is_constant(coefficient):
+        size = sign * coefficient[UNIT]
+        return shift(add(scale(goal, size), fact, -sign * slope[UNIT]), size - 1)
+    scaled = known.multiply(shift(goal, 1), scale(coefficient, sign))
+    return shift(add(scaled, known.multiply(fact, slope), -sign), -1)
 
 
 def _by_polynomial_bound(
@@ -126,6 +130,4 @@ def _by_polynomial_bound(
     if times and (yield known, times):
         if (yield known, add(scale(goal, factor), known.multiply(times, fact), -1)):
             return True
-    if not rest or not (yield known, shift(scale(coefficient, sign), -1)):
-        return False
-    return (yield known, _cancel(known, goal, slope, bound, sign))
+    return bool(rest) and (yield known, _cancel(known, goal, slope, bound, sign))

@@ -148,6 +148,8 @@ def to_smtlib(
 
 def resolve(expr: TermLike, given: Given, wrapping: bool, real_algebra: bool) -> tuple[Scope, Term]:
     """Read an expression with its facts, so that each name has one type."""
+    if type(given) is tuple and not given and type(expr) is Term and expr.variable_sort_count < 2:
+        return scope_of((), wrapping, real_algebra), expr  # Nothing to reconcile.
     if isinstance(given, Facts):
         if wrapping > given.wrapping or real_algebra > given.real_algebra:
             given = Facts(given, wrapping=wrapping, real_algebra=real_algebra)

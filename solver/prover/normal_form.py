@@ -22,8 +22,8 @@ _CONST, _VAR = Op.CONST, Op.VAR  # Looking up a member of an enum is slow.
 class Normalizer(Algebra):
     """Holds the forms of the terms that it has read."""
 
-    def __init__(self, known: Knowledge, wrapping: bool) -> None:
-        self.known = known
+    def __init__(self, known: Knowledge, wrapping: bool, *, thorough: bool = False) -> None:
+        super().__init__(known, thorough)
         self.wrapping = wrapping
         self.forms: dict[Term, Form] = {}
 

@@ -1,6 +1,6 @@
 """The sampling tier: points that satisfy the facts, and a search among them for a refutation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import count, cycle, islice
 from math import prod
@@ -16,10 +16,10 @@ from .results import Point
 
 _Chooser = Callable[[Term], Sequence[Scalar]]
 
-_FIRST_BATCH = 24
 _MAX_VALUES = 400_000  # Huge terms get fewer points.
 _SMALL_TERM = 200  # No unnoticed overflow can make the numbers in such a term costly.
 _POSITIONS = 61
+_MAX_CONFIRMATIONS = 6
 _VAR, _CALL = Op.VAR, Op.CALL
 
 
@@ -57,20 +57,27 @@ class Sampler:
                 return None
         return point if query.is_refuted_by(point) else None
 
-    def refute(self, query: Query, nodes: list[Term]) -> Point | None:
-        """Look for a counterexample to the claim, whose nodes are given."""
-        for points, choose in self._batches(nodes):
-            columns = Columns(points, choose, self._overflow)
-            columns.compute(nodes, careful=len(nodes) > _SMALL_TERM)
-            failing = (
-                index
-                for index, holds in enumerate(columns.values[query.claim])
-                if not holds and index not in columns.spoiled
-            )
-            for index in islice(failing, 3):
-                if query.is_refuted_by(point := columns.point(index)):
-                    return point
-        return None
+    def refute(self, query: Query, nodes: list[Term], rows: range) -> Point | None:
+        """Try some rows of the usual values on the claim, whose nodes are given."""
+        if not (pool := self.pool) or rows.start > (limit := _affordable(rows.stop, nodes)) - 1:
+            return None
+        points = list(islice(cycle(pool), rows.start, limit))
+        return self._refute_at(query, nodes, points, _usual(len(pool[0]), rows.start))
+
+    def refute_near_constants(self, query: Query, nodes: list[Term]) -> Point | None:
+        choose = NearConstants(every := [*nodes, *self._nodes])
+        points = self._draw(choose, _affordable(COUNT, every))
+        return self._refute_at(query, nodes, points, choose) if points else None
+
+    def _refute_at(
+        self, query: Query, nodes: list[Term], points: list[Point], choose: _Chooser
+    ) -> Point | None:
+        columns = Columns(points, choose, self._overflow)
+        columns.compute(nodes, careful=len(nodes) > _SMALL_TERM)
+        truths = enumerate(columns.values[query.claim])
+        failing = (index for index, holds in truths if not holds and index not in columns.spoiled)
+        candidates = map(columns.point, islice(failing, _MAX_CONFIRMATIONS))
+        return next(filter(query.is_refuted_by, candidates), None)
 
     def samples(self, nodes: list[Term], seeds: list[Point]) -> list[Point]:
         """Extend points that satisfy the facts, so that each of the nodes has a value at them."""
@@ -82,17 +89,6 @@ class Sampler:
         return [
             columns.point(index) for index in range(len(points)) if index not in columns.spoiled
         ]
-
-    def _batches(self, nodes: list[Term]) -> Iterator[tuple[list[Point], _Chooser]]:
-        size = _affordable(COUNT, nodes)
-        if pool := self.pool:
-            points = list(islice(cycle(pool), size))
-            yield points[:_FIRST_BATCH], _usual(len(pool[0]))
-            if size > _FIRST_BATCH:
-                yield points[_FIRST_BATCH:], _usual(len(pool[0]), _FIRST_BATCH)
-        choose = NearConstants([*nodes, *self._nodes])
-        if points := self._draw(choose, min(size, _affordable(COUNT, self._nodes))):
-            yield points, choose
 
     def _draw(self, choose: _Chooser, size: int) -> list[Point]:
         """Give the facts' variables values one by one, and keep the points that satisfy them."""

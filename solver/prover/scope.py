@@ -6,19 +6,21 @@ from functools import cached_property, lru_cache
 
 from factfold.ir import Op, Sort, Term, const, inline_lets, postorder, sorts_of
 
+from .candidates import COUNT, FEW, MANY
 from .elimination import Eliminator
 from .forms import Form, shift
 from .knowledge import Knowledge
 from .limits import Limits
 from .normal_form import Normalizer
 from .query import Query
-from .results import Point, Proof, SoundnessError
+from .results import Point, Proof, SoundnessError, Tier
 from .sampling import Sampler
 
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
-_BASE_STEPS = 300
+_PATIENT_STEPS = 200
 _STEPS_PER_ATOM = 6
 _FALSE = const(False)
+_REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
 
 class Scope:
@@ -50,8 +52,8 @@ class Scope:
     def _nodes(self) -> list[Term]:
         return postorder(*self.facts)
 
-    def normalizer(self) -> Normalizer:
-        return Normalizer(self.known.copy(), self.wrapping)
+    def normalizer(self, *, thorough: bool = False) -> Normalizer:
+        return Normalizer(self.known.copy(), self.wrapping, thorough=thorough)
 
     def query(self, claim: Term) -> Query:
         return Query(claim, self.facts, self.wrapping, self.real_algebra)
@@ -92,20 +94,39 @@ class Scope:
         if self.known.contradictory:
             return Proof(claim, given, "proved", "bounds", "the facts are contradictory")
         query = self.query(inline_lets(claim))
+        found = self._cheap_tiers(query, last_resort=not limits.work)
+        if found is None:
+            return self._ask_z3(claim, query, limits)
+        if isinstance(found, Point):
+            return Proof(claim, given, "refuted", "sampling", "it is false at this sample", found)
+        return Proof(claim, given, "proved", found, _REASONS[found])
+
+    def _cheap_tiers(self, query: Query, *, last_resort: bool) -> Tier | Point | None:
+        """Return the tier that proves the claim, or a counterexample.
+
+        Proving and sampling alternate, because each is slow where the other succeeds.
+        """
         nodes = postorder(query.claim)
-        can_sample = self.can_sample(nodes)
-        point = self.sampler.glance(query, nodes) if can_sample else None
-        if point is None:
-            normalizer = self.normalizer()
-            goal = shift(normalizer.read(nodes), -1)
-            if not goal:
-                return Proof(claim, given, "proved", "normal form", "its normal form is true")
-            if shows(normalizer.known, goal):
-                return Proof(claim, given, "proved", "bounds", "it follows from symbolic bounds")
-            point = self.sampler.refute(query, nodes) if can_sample else None
-        if point is not None:
-            return Proof(claim, given, "refuted", "sampling", "it is false at this sample", point)
-        return self._ask_z3(claim, query, limits)
+        sampler = self.sampler if self.can_sample(nodes) else None
+        if sampler and (point := sampler.glance(query, nodes)) is not None:
+            return point
+        normalizer = self.normalizer()
+        if not (goal := shift(normalizer.read(nodes), -1)):
+            return "normal form"
+        if sampler and (point := sampler.refute(query, nodes, range(FEW))):
+            return point
+        if shows(normalizer.known, goal, patient=False):
+            return "bounds"
+        if sampler and (point := sampler.refute(query, nodes, range(FEW, COUNT))):
+            return point
+        if sampler and (point := sampler.refute_near_constants(query, nodes)):
+            return point
+        normalizer = self.normalizer(thorough=True)
+        if shows(normalizer.known, shift(normalizer.read(nodes), -1)):
+            return "bounds"
+        if sampler and not last_resort:  # Many more points still cost less than Z3.
+            return sampler.refute(query, nodes, range(COUNT, MANY))
+        return None
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.work:
@@ -137,9 +158,10 @@ class Scope:
         return replace(proof, checked=True)
 
 
-def shows(known: Knowledge, form: Form) -> bool:
+def shows(known: Knowledge, form: Form, *, patient: bool = True) -> bool:
     """Run the bounds tier, with steps in proportion to the size of the question."""
-    return Eliminator(_BASE_STEPS + _STEPS_PER_ATOM * len(known.atoms)).nonnegative(known, form)
+    steps = _STEPS_PER_ATOM * len(known.atoms) + (_PATIENT_STEPS if patient else 0)
+    return Eliminator(steps).nonnegative(known, form)
 
 
 scope_of = lru_cache(maxsize=128)(Scope)
