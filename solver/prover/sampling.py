@@ -8,7 +8,7 @@ from math import prod
 from factfold.ir import Op, Overflow, Scalar, Term
 
 from .candidates import COUNT, NearConstants, usual_column, zero
-from .columns import Columns
+from .columns import Columns, value_at
 from .forms import UNIT, Form, content
 from .knowledge import Knowledge
 from .query import Query
@@ -20,7 +20,6 @@ _MAX_VALUES = 400_000  # Huge terms get fewer points.
 _SMALL_TERM = 200  # No unnoticed overflow can make the numbers in such a term costly.
 _POSITIONS = 61
 _MAX_CONFIRMATIONS = 6
-_VAR, _CALL = Op.VAR, Op.CALL
 
 
 class Sampler:
@@ -50,12 +49,8 @@ class Sampler:
         if self.first is None:
             return None
         point = Point(self.first)
-        for node in nodes:
-            if node.op is _VAR:
-                point.setdefault(node.payload, zero(node.sort))
-            elif node.op is _CALL:
-                return None
-        return point if query.is_refuted_by(point) else None
+        is_false = value_at(nodes, point) is False
+        return point if is_false and query.is_refuted_by(point) else None
 
     def refute(self, query: Query, nodes: list[Term], rows: range) -> Point | None:
         """Try some rows of the usual values on the claim, whose nodes are given."""
@@ -95,7 +90,7 @@ class Sampler:
         if not self._facts:
             return [Point()] * size
         known = self._known
-        variables = [node for node in self._nodes if node.op is _VAR]
+        variables = [node for node in self._nodes if node.op is Op.VAR]
         variables.sort(key=lambda node: known.numbers.get(node, 0))
         points: list[dict[str, Scalar]] = [{} for _ in range(size)]
         assigned: list[dict[int, int]] = [{} for _ in range(size)]

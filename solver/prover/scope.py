@@ -18,7 +18,6 @@ from .sampling import Sampler
 
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
 _PATIENT_STEPS = 200
-_STEPS_PER_ATOM = 6
 _FALSE = const(False)
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
@@ -113,20 +112,20 @@ class Scope:
         normalizer = self.normalizer()
         if not (goal := shift(normalizer.read(nodes), -1)):
             return "normal form"
-        if sampler and (point := sampler.refute(query, nodes, range(FEW))):
+        if sampler and (point := sampler.refute(query, nodes, range(FEW))) is not None:
             return point
         if shows(normalizer.known, goal, patient=False):
             return "bounds"
-        if sampler and (point := sampler.refute(query, nodes, range(FEW, COUNT))):
-            return point
-        if sampler and (point := sampler.refute_near_constants(query, nodes)):
-            return point
+        if sampler:
+            # Many more points still cost less than Z3.
+            more = () if last_resort else (range(COUNT, 3 * COUNT), range(3 * COUNT, MANY))
+            if point := sampler.refute_near_constants(query, nodes):
+                return point
+            for rows in (range(FEW, COUNT), *more):
+                if point := sampler.refute(query, nodes, rows):
+                    return point
         normalizer = self.normalizer(thorough=True)
-        if shows(normalizer.known, shift(normalizer.read(nodes), -1)):
-            return "bounds"
-        if sampler and not last_resort:  # Many more points still cost less than Z3.
-            return sampler.refute(query, nodes, range(COUNT, MANY))
-        return None
+        return "bounds" if shows(normalizer.known, shift(normalizer.read(nodes), -1)) else None
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.work:
@@ -160,7 +159,8 @@ class Scope:
 
 def shows(known: Knowledge, form: Form, *, patient: bool = True) -> bool:
     """Run the bounds tier, with steps in proportion to the size of the question."""
-    steps = _STEPS_PER_ATOM * len(known.atoms) + (_PATIENT_STEPS if patient else 0)
+    size = len(known.atoms)
+    steps = 8 * size + _PATIENT_STEPS if patient else 3 * size
     return Eliminator(steps).nonnegative(known, form)
 
 

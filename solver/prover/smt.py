@@ -101,7 +101,7 @@ def _check(method: _Method, text: str, limits: Limits) -> tuple[Any, dict[Term, 
     else:
         # The default solver picks tactics that run on timers, so its answers vary by machine.
         solver = z3.SimpleSolver(ctx=context)
-        solver.set("arith.solver", method.arithmetic, "random_seed", 0)
+        solver.set("arith.solver", method.arithmetic, "relevancy", 0, "random_seed", 0)
     milliseconds = min(max((limits.deadline - time.monotonic()) * 1000, 1), _MAX_UNSIGNED)
     work = min(limits.work, _MAX_UNSIGNED)
     solver.set("rlimit", work, "timeout", int(milliseconds), "ctrl_c", False, "model", True)
