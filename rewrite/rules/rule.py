@@ -1,0 +1,214 @@
+"""Rewrite rules as data, checked when they are defined."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from factfold.ir import (
+    Displayable,
+    FactfoldError,
+    Op,
+    Sort,
+    Term,
+    TermLike,
+    UsageError,
+    all_of,
+    apply,
+    as_query,
+    as_sort,
+    as_term,
+    call,
+    cast,
+    const,
+    fold,
+    free_variables,
+    inline_lets,
+    reinterpret,
+    sorts_of,
+    var,
+)
+
+_BOOLEANS = dict.fromkeys("pqr", Sort.BOOL)
+_NAME = re.compile(r"[\w.-]+")
+_ARROW, _IF = "=>", re.compile(r"\sif\s")
+
+
+class RuleError(UsageError):
+    """A rule that is malformed, or that is neither proved nor trusted."""
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Rule(Displayable):
+    """A term that matches ``pattern`` equals ``result`` wherever ``when`` holds.
+
+    Each part is a term, text or SymPy. A variable matches any term of its type, but one named
+    ``c0``, ``c1``, ... matches only a constant. In text, ``p``, ``q`` and ``r`` are boolean and
+    other bare names are int32. With ``sorts``, the rule holds with each of those types in the
+    place of int32; without, only as it is written.
+
+    >>> print(Rule("small-remainder", "x % n", "x", when="0 <= x && x < n"))
+    small-remainder: (x % n) => x if ((0 <= x) && (x < n))
+    """
+
+    name: str
+    pattern: Term
+    result: Term
+    when: Term
+    sorts: tuple[Sort, ...]
+
+    def __init__(
+        self,
+        name: str,
+        pattern: TermLike,
+        result: TermLike,
+        *,
+        when: TermLike = True,
+        sorts: Iterable[Sort | str] | Sort | str = (),
+    ) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise RuleError(f"a rule's name is letters, digits, '_', '.' and '-', not {name!r}")
+        try:
+            parts = _read_parts(pattern, result, when)
+            listed = [sorts] if isinstance(sorts, Sort | str) else sorts
+            vars(self).update(parts, name=name, sorts=tuple(dict.fromkeys(map(as_sort, listed))))
+            for sort in self.sorts:
+                self.parts_for(sort)
+        except FactfoldError as error:
+            raise RuleError(f"rule {name!r}: {error}") from None
+
+    def parts_for(self, sort: Sort) -> tuple[Term, Term, Term]:
+        """Return the pattern, result and guard with ``sort`` in the place of int32."""
+        pattern, result, when = (_retype(t, sort) for t in (self.pattern, self.result, self.when))
+        if pattern.sort is not result.sort:
+            raise RuleError(f"its pattern is {pattern.sort}, but its result is {result.sort}")
+        return pattern, result, when
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.name, id(self.pattern), id(self.result), id(self.when), self.sorts
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __str__(self) -> str:
+        guard = "" if self.when is const(True) else f" if {self.when}"
+        return f"{self.name}: {self.pattern} {_ARROW} {self.result}{guard}"
+
+    def __repr__(self) -> str:
+        return f"Rule({str(self)!r})"
+
+
+Rules: TypeAlias = "Rule | str | Iterable[Rule | str | RuleSet]"
+
+
+def _read_parts(pattern: TermLike, result: TermLike, when: TermLike) -> dict[str, Term]:
+    is_text = isinstance(pattern, str)
+    booleans = {n: s for n, s in _BOOLEANS.items() if is_text and not _has_prefix(pattern, n)}
+    left, assumed = as_query(pattern, sorts=booleans)
+    left = inline_lets(left)
+    if not left.args:
+        raise RuleError(f"its pattern {left} has no operator; write one such as x*2")
+    known = sorts_of(left)
+    if left.sort.is_float and type(result) in (int, float):
+        result = const(result, left.sort)  # type: ignore[arg-type]
+    default = Sort.INT32 if left.sort is Sort.BOOL else left.sort
+    right = inline_lets(as_term(result, sorts=known, default=default))
+    if right.sort is not left.sort:
+        raise RuleError(f"its pattern is {left.sort}, but its result is {right.sort}")
+    guards = [*assumed, *as_query(left, when)[1]]
+    guard = inline_lets(all_of(g for g in dict.fromkeys(guards) if g is not const(True)))
+    if unbound := free_variables(left, right, guard).keys() - free_variables(left).keys():
+        raise RuleError(f"its pattern does not bind {', '.join(sorted(unbound))}")
+    return {"pattern": left, "result": right, "when": guard}
+
+
+def _has_prefix(text: object, name: str) -> bool:
+    return re.search(rf"\(\s*(?:u?int|float)\d+\s*\)\s*{name}\b", str(text)) is not None
+
+
+def _retype(term: Term, sort: Sort) -> Term:
+    def visit(node: Term, args: list[Term]) -> Term:
+        own = sort if node.sort is Sort.INT32 else node.sort
+        if node.op in (Op.VAR, Op.CONST):
+            return (var if node.op is Op.VAR else const)(node.payload, own)
+        if node.op is Op.CALL:
+            return call(node.payload, *args, sort=own)
+        if node.op in (Op.CAST, Op.REINTERPRET):
+            return (cast if node.op is Op.CAST else reinterpret)(own, args[0])
+        return apply(node.op, *args)
+
+    return term if sort is Sort.INT32 else fold(term, visit)
+
+
+def parse_rules(text: str, *, sorts: Iterable[Sort | str] | Sort | str = ()) -> "RuleSet":
+    """Read rules written one a line as ``name: pattern => result if guard``; ``#`` is a comment.
+
+    >>> parse_rules("double: x + x => x*2  # No guard.", sorts=["int32", "uint8"])["double"].sorts
+    (Sort.INT32, Sort.UINT8)
+    """
+    if not isinstance(text, str):
+        raise RuleError(f"parse_rules needs text, not {type(text).__name__}")
+    listed = sorts if isinstance(sorts, Sort | str) else tuple(sorts)
+    rules = []
+    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+        if line := line.partition("#")[0].strip():
+            name, _, body = line.partition(":")
+            pattern, arrow, rest = body.partition(_ARROW)
+            if not arrow:
+                raise RuleError(f"line {number}: write 'name: pattern => result', not {line!r}")
+            result, *guard = _IF.split(rest, maxsplit=1)
+            try:
+                when = guard[0] if guard else True
+                rules.append(Rule(name.strip(), pattern, result, when=when, sorts=listed))
+            except RuleError as error:
+                raise RuleError(f"line {number}: {error}") from None
+    return RuleSet(*rules)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class RuleSet(Displayable):
+    """Rules with distinct names, given as rules, lines of text or collections of either.
+
+    >>> rules = RuleSet(Rule("double", "x + x", "x*2"), "negate: x*-1 => 0 - x")
+    >>> [rule.name for rule in rules]
+    ['double', 'negate']
+    """
+
+    rules: tuple[Rule, ...]
+
+    def __init__(self, *rules: "Rules | RuleSet") -> None:
+        by_name: dict[str, Rule] = {}
+        pending: list[object] = list(reversed(rules))
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Rule):
+                if by_name.setdefault(item.name, item) != item:
+                    raise RuleError(f"two rules are named {item.name!r}: rename one")
+            elif isinstance(item, Iterable) and not isinstance(item, bytes):
+                pending += reversed(list(parse_rules(item) if isinstance(item, str) else item))
+            else:
+                raise RuleError(f"expected a Rule or its text, not {type(item).__name__}")
+        vars(self).update(rules=tuple(by_name.values()))
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self.rules)
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    def __getitem__(self, name: str) -> Rule:
+        for rule in self.rules:
+            if rule.name == name:
+                return rule
+        raise RuleError(f"no rule is named {name!r}")
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.rules))
+
+    def __repr__(self) -> str:
+        names = [rule.name for rule in self.rules[:6]] + ["..."] * (len(self) > 6)
+        return f"RuleSet({len(self)} rules: {', '.join(names)})"

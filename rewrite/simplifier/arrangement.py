@@ -1,0 +1,216 @@
+"""Finding a cheap way to write a sum or a comparison, by hill climbing over equal sums.
+
+A move trades summands between a sum and one of its operands: ``min(x + 1, y + 1)`` and
+``min(x, y) + 1`` are one move apart. An e-graph would need many rounds of associativity for each.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
+from math import gcd
+from typing import TypeAlias
+
+from factfold.ir import Op, Sort, Term, apply
+
+from .costs import Costs
+from .sums import Sum, Sums, add, common_factor, divide, is_number, scale, shift, without
+
+_Move: TypeAlias = Callable[[], Sum]
+"""Builds an equal sum, or raises OverflowError."""
+
+_QUOTIENTS = (Op.DIV, Op.FLOOR_DIV)
+_REMAINDERS = (Op.MOD, Op.FLOOR_MOD)
+_OPPOSITE = {Op.MIN: Op.MAX, Op.MAX: Op.MIN, Op.SELECT: Op.SELECT}
+_MAX_CLIMBS = 8
+_MAX_MOVABLE_WIDTH = 12
+
+
+def positive_divisor(term: Term) -> int:
+    """Return the constant of a division on which Euclid and floor agree, or else 0."""
+    if term.op in _QUOTIENTS + _REMAINDERS and term.args[1].op is Op.CONST and term.sort.is_int:
+        return max(int(term.args[1].payload), 0)
+    return 0
+
+
+class Arranger:
+    """Arranges terms of one type that does not wrap.
+
+    ``depth`` says how far down moves may reach; at 0, like terms are only collected. Every method
+    raises OverflowError if even that needs a constant that does not fit.
+    """
+
+    def __init__(self, sort: Sort, costs: Costs, *, floor: bool) -> None:
+        self.sums = Sums(sort)
+        self._costs = costs
+        self._div, self._mod = (Op.FLOOR_DIV, Op.FLOOR_MOD) if floor else (Op.DIV, Op.MOD)
+        self._known: dict[Hashable, Term] = {}
+
+    def arrange(self, total: Sum, depth: int, comparison: Op | None = None) -> Term:
+        """Return a term for ``total``, or for its comparison (``<``, ``==`` or ``!=``) with 0."""
+        key = (frozenset(total.items()), depth, comparison)
+        if key not in self._known:
+            self._known[key] = self._climb(total, depth, comparison)
+        return self._known[key]
+
+    def _climb(self, total: Sum, depth: int, comparison: Op | None) -> Term:
+        write = partial(self.sums.write_comparison, comparison) if comparison else self.sums.write
+        best = write(total)
+        for _ in range(_MAX_CLIMBS if depth and len(total) <= _MAX_MOVABLE_WIDTH else 0):
+            start = best
+            if comparison is Op.LT and not is_number(total):
+                total = divide(total, common_factor(total))
+            for move in list(self._moves(total, depth - 1, comparison)):
+                with suppress(OverflowError):
+                    moved = move()
+                    if self._costs(term := write(moved)) < self._costs(best):
+                        best, total = term, moved
+            if best is start:
+                break
+        return best
+
+    def _moves(self, total: Sum, depth: int, comparison: Op | None) -> Iterator[_Move]:
+        for term, k in total.items():
+            if term is None or not term.args:
+                continue
+            rest = without(total, term)
+            if term.op in _OPPOSITE:
+                yield from self._choice_moves(term, k, rest, depth)
+            elif term.op is Op.MUL:
+                yield from (partial(self._gather, total, factor, depth) for factor in term.args)
+            elif positive_divisor(term) and term.op in _REMAINDERS:
+                yield from self._remainder_moves(term, k, rest, depth)
+            elif divisor := positive_divisor(term):
+                yield from self._quotient_moves(term, k, rest, depth)
+                if comparison is Op.LT and abs(k) == 1:
+                    yield partial(self._multiply_out, term.args[0], divisor, k, rest)
+        if comparison is Op.LT:
+            for size in {abs(k) for term, k in total.items() if term is not None} - {1}:
+                yield from (partial(self._divide_out, total, size, sign, depth) for sign in (1, -1))
+
+    # k*min(a, b) + rest, and the same for max and select.
+
+    def _choice_moves(self, term: Term, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
+        left, right = map(self.sums.read, term.args[-2:])
+        for pushed in dict.fromkeys((1, k)):
+            a, b, times = scale(left, pushed), scale(right, pushed), k // pushed
+            op = term.op if pushed > 0 else _OPPOSITE[term.op]
+            inward: Sum = {}
+            for summand in without(a | b, None):
+                shifts = _shifts(a.get(summand, 0), b.get(summand, 0), rest.get(summand, 0), times)
+                inward[summand] = max(shifts, key=shifts.count)
+            shifts = _shifts(a.get(None, 0), b.get(None, 0), rest.get(None, 0), times)
+            for amount in dict.fromkeys(shifts):
+                moved = add({}, inward | {None: amount})
+                arms = add(a, moved), add(b, moved)
+                outside = add(rest, moved, -times)
+                if moved or pushed != 1:
+                    yield partial(self._choice, op, term, arms, times, outside, depth)
+                factor = gcd(*arms[0].values(), *arms[1].values())
+                if factor > 1 and pushed == 1:
+                    arms = divide(arms[0], factor), divide(arms[1], factor)
+                    yield partial(self._choice, op, term, arms, times * factor, outside, depth)
+
+    def _choice(
+        self, op: Op, like: Term, arms: tuple[Sum, Sum], k: int, rest: Sum, depth: int
+    ) -> Sum:
+        gap = add(*arms, -1)
+        if not gap or (is_number(gap) and op is not Op.SELECT):
+            return add(rest, arms[(gap.get(None, 0) > 0) == (op is Op.MIN)], k)
+        operands = [self.arrange(arm, depth) for arm in arms]
+        return add(rest, {apply(op, *like.args[:-2], *operands): k})
+
+    # k*(n/c) + rest and k*(n % c) + rest, for a positive constant c.
+
+    def _quotient_moves(self, term: Term, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
+        n, c = self.sums.read(term.args[0]), positive_divisor(term)
+        whole = {part: -times // c for part, times in without(n, None).items() if times % c == 0}
+        free = {part: times for part, times in whole.items() if part in rest or abs(times) == 1}
+        joined = {part: rest[part] // k for part in without(n, None) if rest.get(part, k) % k == 0 and part in rest}
+        amounts = [0, -(n.get(None, 0) // c)]
+        if rest.get(None, 0) % k == 0 and self._is_modest(rest.get(None, 0) * c):
+            amounts.append(rest.get(None, 0) // k)
+        for inward in {frozenset(s.items()): s for s in ({}, whole, free, joined)}.values():
+            for amount in dict.fromkeys(amounts):
+                moved = shift(inward, amount)
+                yield partial(self._quotient, add(n, moved, c), c, k, add(rest, moved, -k), depth)
+        for inner, times in n.items():
+            if inner is not None and times == 1 and inner.op in _QUOTIENTS:
+                if divisor := positive_divisor(inner):
+                    merged = add(self.sums.read(inner.args[0]), without(n, inner), divisor)
+                    yield partial(self._quotient, merged, c * divisor, k, rest, depth)
+        if k < 0:
+            yield partial(self._quotient, add({None: c - 1}, n, -1), c, -k, rest, depth)
+        if k % c == 0:
+            yield partial(self._remainder, n, c, -k // c, add(rest, n, k // c), depth)
+
+    def _remainder_moves(self, term: Term, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
+        n, c = self.sums.read(term.args[0]), positive_divisor(term)
+        yield partial(self._remainder, n, c, k, rest, depth)
+        if (factor := gcd(c, common_factor(n))) > 1:
+            outside = shift(rest, k * (n.get(None, 0) % factor))
+            yield partial(self._remainder, divide(n, factor), c // factor, k * factor, outside, depth)
+        if rest:
+            yield partial(self._quotient, n, c, -k * c, add(rest, n, k), depth)
+
+    def _quotient(self, n: Sum, c: int, k: int, rest: Sum, depth: int) -> Sum:
+        factor = gcd(c, common_factor(n))
+        n, c = divide(n, factor), c // factor
+        if c == 1:
+            return add(rest, n, k)
+        return add(rest, {apply(self._div, self.arrange(n, depth), self.sums.number(c)): k})
+
+    def _remainder(self, n: Sum, c: int, k: int, rest: Sum, depth: int) -> Sum:
+        for inner, times in list(n.items()):
+            if inner is not None and inner.op in _REMAINDERS:
+                if (period := positive_divisor(inner)) and period * times % c == 0:
+                    n = add(n, add(self.sums.read(inner.args[0]), {inner: -1}), times)
+        n = {part: _residue(times, c) for part, times in n.items() if times % c}
+        if is_number(n):
+            return shift(rest, k * (n.get(None, 0) % c))
+        return add(rest, {apply(self._mod, self.arrange(n, depth), self.sums.number(c)): k})
+
+    def _is_modest(self, value: int) -> bool:
+        """Tell whether a new constant leaves the values around it room below the type's limit."""
+        return abs(value) <= self.sums.sort.max >> 8
+
+    # Products, and moves that keep only the sign of a sum.
+
+    def _gather(self, total: Sum, factor: Term, depth: int) -> Sum:
+        """Write every multiple of ``factor`` as one product."""
+        cofactor: Sum = {}
+        rest: Sum = {}
+        for term, k in total.items():
+            if term is factor:
+                cofactor = shift(cofactor, k)
+            elif term is not None and term.op is Op.MUL and any(a is factor for a in term.args):
+                cofactor = add(cofactor, self.sums.read(term.args[term.args[0] is factor]), k)
+            else:
+                rest[term] = k
+        return add(rest, self.sums.read(apply(Op.MUL, self.arrange(cofactor, depth), factor)))
+
+    def _multiply_out(self, dividend: Term, c: int, sign: int, rest: Sum) -> Sum:
+        """Return a sum without the division that is negative where ``sign*(n/c) + rest`` is."""
+        product = add(scale(rest, c), self.sums.read(dividend), sign)
+        return product if sign > 0 else shift(product, c - 1)
+
+    def _divide_out(self, total: Sum, c: int, sign: int, depth: int) -> Sum:
+        """Return ``total/c``, which is negative where ``total`` is; ``sign`` is its dividend's."""
+        whole = {term: k // c for term, k in without(total, None).items() if k % c == 0}
+        n = add(total, whole, -c)
+        if sign < 0:
+            n = add({None: c - 1}, n, -1)
+        times = n.get(None, 0) // c
+        return self._quotient(shift(n, -times * c), c, sign, shift(whole, sign * times), depth)
+
+
+def _shifts(left: int, right: int, outside: int, times: int) -> list[int]:
+    """Return the amounts that, moved into both arms, clear a summand from one of three places."""
+    shifts = [-left, -right, *([outside // times] if outside % times == 0 else [])]
+    return [0, *shifts] if 0 not in shifts else sorted(shifts, key=bool)
+
+
+def _residue(value: int, modulus: int) -> int:
+    """Return a small number that is congruent to ``value``, keeping one that is small already."""
+    if value % modulus == modulus - 1 and modulus > 2 and value != modulus - 1:
+        return -1
+    return value if abs(value) < modulus and modulus > 2 else value % modulus

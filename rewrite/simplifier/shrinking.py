@@ -1,0 +1,118 @@
+"""Proved shrinking: guess a cheaper subterm from sample values, and keep it if it is proved."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from factfold.ir import Op, Sort, Term, const, postorder
+
+from .costs import Costs
+from .guesses import Guesser
+from .judge import Judge
+from .samples import Vector, draw
+from .steps import Change, Path, replace_at
+
+
+class _Site(NamedTuple):
+    """One occurrence of a subterm. It matters only where ``conditions`` hold, at ``care``."""
+
+    term: Term
+    path: Path
+    conditions: tuple[Term, ...]
+    care: Vector
+    parent: "_Site | None"
+
+
+class _Guess(NamedTuple):
+    gain: float
+    site: _Site
+    new: Term
+
+
+class Shrinker:
+    """Finds proved replacements in terms made of the variables of ``variants`` and the facts."""
+
+    def __init__(self, variants: Sequence[Term], judge: Judge, costs: Costs) -> None:
+        self._judge = judge
+        self._costs = costs
+        facts = judge.conditions
+        with np.errstate(all="ignore"):
+            self._table = draw(variants, judge.facts, facts)
+        self._known = postorder(*variants, *facts)
+        self._failed: set[tuple[int, ...]] = set()
+
+    def shrink(self, term: Term, refutations: int) -> tuple[Path, Change] | None:
+        """Return the best replacement that is proved, trying until some guesses have failed."""
+        with np.errstate(all="ignore"):
+            while len(self._table.salts) and len(self._failed) < refutations:
+                points = len(self._table.salts)
+                for _, site, new in self._guesses(term):
+                    key = (id(site.term), id(new), *map(id, site.conditions))
+                    if key in self._failed or not self._agrees(site, self._table[new]):
+                        continue
+                    proof = self._judge.equal(site.term, new, site.conditions)
+                    if proof:
+                        return site.path, Change(site.term, new, proof=proof)
+                    self._failed.add(key)
+                    self._known += (site.term, new)  # The key's terms must stay alive.
+                    if proof.counterexample:
+                        self._table = self._table.with_point(proof.counterexample)
+                    if proof.counterexample or len(self._failed) >= refutations or self._judge.expired():
+                        break
+                if points == len(self._table.salts) or self._judge.expired():
+                    break
+        return None
+
+    def _agrees(self, site: _Site, values: Vector) -> bool:
+        return not ((values != self._table[site.term]) & site.care).any()
+
+    def _guesses(self, term: Term) -> Iterator[_Guess]:
+        """Yield guesses from the root down, since a good one high up makes the others needless."""
+        guesser = Guesser([*postorder(term), *self._known], self._table, self._costs)
+        sites = self._sites(term)
+        found = [guess for site in sites for guess in self._deletions(site)]
+        for site in sites:
+            price = self._costs(site.term)
+            found.sort(key=lambda guess: -guess.gain)
+            while found and found[0].gain >= price - 1:
+                yield found.pop(0)
+            found += [_Guess(price - self._costs(new), site, new) for new in guesser.guesses(site.term, site.care)]
+        yield from sorted(found, key=lambda guess: -guess.gain)
+
+    def _sites(self, term: Term) -> list[_Site]:
+        """Return the occurrences of operators, the costliest first."""
+        sites = [_Site(term, (), (), np.ones(len(self._table.salts), np.bool_), None)]
+        for site in sites:
+            for place, arg in enumerate(site.term.args):
+                if arg.args:
+                    conditions, care = site.conditions, site.care
+                    if (condition := _condition(site.term, place)) is not None:
+                        conditions, care = (*conditions, condition), care & self._table[condition]
+                    sites.append(_Site(arg, (*site.path, place), conditions, care, site))
+        return sorted(sites, key=lambda site: -self._costs(site.term))
+
+    def _deletions(self, site: _Site) -> Iterator[_Guess]:
+        """Put an operand for its operator, and look for the nearest site that does not notice."""
+        term = site.term
+        stand_ins = [arg for arg in term.args if arg.sort is term.sort]
+        stand_ins += [const(False), const(True)] if term.sort is Sort.BOOL else []
+        for stand_in in stand_ins:
+            values, here = self._table[stand_in], site
+            while not (agrees := self._agrees(here, values)) and here.parent:
+                operands = [self._table[arg] for arg in here.parent.term.args]
+                operands[here.path[-1]] = values
+                here = here.parent
+                values = self._table.operate(here.term, operands)
+            if agrees:
+                new = replace_at(here.term, site.path[len(here.path) :], stand_in)
+                yield _Guess(self._costs(term) - self._costs(stand_in), here, new)
+
+
+def _condition(term: Term, place: int) -> Term | None:
+    """Return what must hold for an operand's value to matter."""
+    if term.op is Op.SELECT and place:
+        return term.args[0] if place == 1 else ~term.args[0]
+    if term.op is Op.AND:
+        return term.args[1 - place]
+    return ~term.args[1 - place] if term.op is Op.OR else None

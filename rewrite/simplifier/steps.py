@@ -1,0 +1,102 @@
+"""What ``explain`` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from factfold.ir import Displayable, Term, abbreviate, rebuild
+from factfold.solver import Proof
+
+from ..rules import Rule
+from .extraction import EGraphSnapshot
+
+Path = tuple[int, ...]
+"""The places of the operands that lead from a term down to one of its subterms."""
+
+_STEPS_SHOWN = 40
+
+
+class Change(NamedTuple):
+    """``old`` equals ``new``, by a rule or a proof; with neither, by evaluating constants."""
+
+    old: Term
+    new: Term
+    rule: Rule | None = None
+    proof: Proof | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(Displayable):
+    """One rewrite: the subterm ``old`` became ``new``, after which the whole was ``term``.
+
+    ``stage`` is ``"normalize"``, ``"sympy"``, ``"shrink"`` or ``"egglog"``. ``reason`` is the name
+    of ``rule``, which an e-graph may use from right to left, or says how the step is known.
+    """
+
+    stage: str
+    reason: str
+    old: Term
+    new: Term
+    term: Term
+    rule: Rule | None = None
+    proof: Proof | None = None
+
+    def __str__(self) -> str:
+        return f"{self.stage}: {abbreviate(self.old)} => {abbreviate(self.new)}  [{self.reason}]"
+
+    def __repr__(self) -> str:
+        return f"Step({self})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Displayable):
+    """How ``input`` became ``result`` under the facts ``given``, and why the search stopped.
+
+    ``stop_reason`` is ``"minimal"`` (nothing can be cheaper), ``"saturated"``, ``"iteration
+    limit"``, ``"node limit"``, ``"time limit"`` or ``"effort"`` (no e-graph was asked for).
+    """
+
+    input: Term
+    given: tuple[Term, ...]
+    result: Term
+    steps: tuple[Step, ...]
+    stop_reason: str
+    input_cost: float
+    result_cost: float
+    egraph: EGraphSnapshot | None = None
+
+    def __str__(self) -> str:
+        lines = [f"  {step}" for step in self.steps[:_STEPS_SHOWN]]
+        if len(self.steps) > _STEPS_SHOWN:
+            lines.append(f"  ... and {len(self.steps) - _STEPS_SHOWN} more steps")
+        ending = f"cost {self.input_cost:g} -> {self.result_cost:g}; stopped: {self.stop_reason}"
+        return "\n".join([abbreviate(self.input), *lines, f"= {abbreviate(self.result)}", ending])
+
+    __repr__ = __str__
+
+
+def step_for(stage: str, change: Change, term: Term) -> Step:
+    """Return ``change`` as a step that leads to ``term``."""
+    old, new, rule, proof = change
+    reason = rule.name if rule else "constant" if proof is None else f"proved by {proof.tier}"
+    return Step(stage, reason, old, new, term, rule, proof)
+
+
+def spine(term: Term, path: Path) -> list[Term]:
+    """Return the subterms along ``path``, from ``term`` down."""
+    nodes = [term]
+    for place in path:
+        nodes.append(nodes[-1].args[place])
+    return nodes
+
+
+def with_operand(term: Term, place: int, operand: Term) -> Term:
+    return rebuild(term, [*term.args[:place], operand, *term.args[place + 1 :]])
+
+
+def replace_at(term: Term, path: Path, new: Term) -> Term:
+    """Return ``term`` with ``new`` at the end of ``path``, and nowhere else."""
+    parents: Sequence[Term] = spine(term, path)[:-1]
+    for parent, place in zip(reversed(parents), reversed(path), strict=True):
+        new = with_operand(parent, place, new)
+    return new

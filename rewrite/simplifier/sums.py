@@ -1,0 +1,160 @@
+"""Sums of terms with integer coefficients, and the plain way to write one down.
+
+The prover's normal form gives equal expressions one shape. A sum here keeps every operand as it was
+written, because the aim is the cheapest of the many shapes.
+"""
+
+from collections.abc import Sequence
+from math import gcd
+from typing import TypeAlias
+
+from factfold.ir import Op, Sort, Term, apply, const
+
+Sum: TypeAlias = dict[Term | None, int]
+"""Coefficients other than zero. That of None is the constant. Sums are never changed."""
+
+_Piece: TypeAlias = tuple[bool, Term]
+"""Whether a term is added or subtracted, and the term."""
+
+_MAX_WIDTH = 32  # A wider sum counts as one operand, which keeps long chains linear in time.
+_FLIPPED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.EQ: Op.EQ, Op.NE: Op.NE}
+
+
+def add(left: Sum, right: Sum, factor: int = 1) -> Sum:
+    """Return ``left + factor*right``."""
+    total = left | {term: left.get(term, 0) + factor * k for term, k in right.items()}
+    return {term: k for term, k in total.items() if k}
+
+
+def scale(total: Sum, factor: int) -> Sum:
+    return {term: k * factor for term, k in total.items()} if factor else {}
+
+
+def shift(total: Sum, amount: int) -> Sum:
+    return add(total, {None: amount}) if amount else total
+
+
+def without(total: Sum, dropped: Term | None) -> Sum:
+    return {term: k for term, k in total.items() if term is not dropped}
+
+
+def is_number(total: Sum) -> bool:
+    return len(total) == (None in total)
+
+
+def common_factor(total: Sum) -> int:
+    """Return the greatest divisor of every coefficient but the constant."""
+    return gcd(*without(total, None).values())
+
+
+def divide(total: Sum, divisor: int) -> Sum:
+    """Return the floor of ``total / divisor``, for a positive divisor of the common factor."""
+    return {term: k // divisor for term, k in total.items() if k // divisor}
+
+
+class Sums:
+    """Reads terms of one type that does not wrap as sums, and writes sums as terms.
+
+    Writing raises OverflowError if a constant does not fit the type.
+    """
+
+    def __init__(self, sort: Sort) -> None:
+        self.sort = sort
+        self._read: dict[Term, Sum] = {}
+        self._ages: dict[Term, int] = {}
+
+    def read(self, term: Term) -> Sum:
+        """Return ``term`` as a sum. Read a deep term's operands first: this recurses."""
+        total = self._read.get(term)
+        if total is None:
+            total = self._open(term)
+            if len(total) > _MAX_WIDTH or any(abs(k) >> 128 for k in total.values()):
+                total = {term: 1}
+            if term in total:
+                self._age(term)
+            self._read[term] = total
+        return total
+
+    def _open(self, term: Term) -> Sum:
+        if term.op is Op.CONST:
+            return shift({}, term.payload)
+        if term.op not in (Op.ADD, Op.SUB, Op.MUL):
+            return {term: 1}
+        left, right = map(self.read, term.args)
+        if term.op is not Op.MUL:
+            return add(left, right, 1 if term.op is Op.ADD else -1)
+        if is_number(right):
+            return scale(left, right.get(None, 0))
+        if is_number(left):
+            return scale(right, left.get(None, 0))
+        factors, coefficient = [], 1
+        for operand, total in zip(term.args, (left, right), strict=True):
+            (inner, k), *more = total.items()
+            factors.append(operand if more or inner is None else inner)
+            coefficient *= 1 if more else k
+        return {apply(Op.MUL, *factors): coefficient}
+
+    def _age(self, term: Term) -> int:
+        return self._ages.setdefault(term, len(self._ages))
+
+    def number(self, value: int) -> Term:
+        if not self.sort.min <= value <= self.sort.max:
+            raise OverflowError
+        return const(value, self.sort)
+
+    def write(self, total: Sum) -> Term:
+        """Return ``total`` with one multiplication for each size of coefficient."""
+        pieces, constant = self._pieces(total), total.get(None, 0)
+        if any(added for added, _ in pieces):
+            return self._offset(self._chain(pieces), constant)
+        for place, (_, term) in enumerate(pieces):
+            if not constant and term.op is Op.MUL and term.args[1].op is Op.CONST:
+                pieces[place] = True, term.args[0] * self.number(-term.args[1].payload)
+                return self._chain(pieces)
+        return self._chain([(True, self.number(constant)), *pieces])
+
+    def write_comparison(self, op: Op, total: Sum) -> Term:
+        """Return ``total < 0``, ``total == 0`` or ``total != 0``, with nothing negated."""
+        factor, constant = common_factor(total), total.get(None, 0)
+        if not factor or (op is not Op.LT and constant % factor):
+            truth = constant < 0 if op is Op.LT else (constant == 0) == (op is Op.EQ)
+            return const(truth, Sort.BOOL)
+        pieces, constant = self._pieces(divide(total, factor)), constant // factor
+        if op is Op.LT and constant == -1:
+            op, constant = Op.LE, 0
+        left = [(True, term) for added, term in pieces if added]
+        right = [(True, term) for added, term in pieces if not added]
+        if not left:
+            return apply(_FLIPPED[op], self._chain(right), self.number(constant))
+        if not right:
+            return apply(op, self._chain(left), self.number(-constant))
+        smaller = self._offset(self._chain(left), max(constant, 0))
+        return apply(op, smaller, self._offset(self._chain(right), max(-constant, 0)))
+
+    def _pieces(self, total: Sum) -> list[_Piece]:
+        groups: dict[int | Term, list[_Piece]] = {}
+        for term in sorted((term for term in total if term is not None), key=self._age):
+            size = abs(total[term])
+            groups.setdefault(term if size == 1 else size, []).append((total[term] > 0, term))
+        pieces = []
+        for size, members in groups.items():
+            if not isinstance(size, int):
+                pieces += members
+                continue
+            added = any(added for added, _ in members)
+            inner = self._chain(members if added else [(True, term) for _, term in members])
+            pieces.append((added, apply(Op.MUL, inner, self.number(size))))
+        return pieces
+
+    def _offset(self, term: Term, amount: int) -> Term:
+        if not amount:
+            return term
+        return apply(Op.ADD if amount > 0 else Op.SUB, term, self.number(abs(amount)))
+
+    @staticmethod
+    def _chain(pieces: Sequence[_Piece]) -> Term:
+        """Add up pieces, of which at least one is added."""
+        (_, total), *rest = sorted(pieces, key=lambda piece: not piece[0])
+        for added, term in rest:
+            total = apply(Op.ADD if added else Op.SUB, total, term)
+        return total
