@@ -125,7 +125,11 @@ class Arranger:
         n, c = self.sums.read(term.args[0]), positive_divisor(term)
         whole = {part: -times // c for part, times in without(n, None).items() if times % c == 0}
         free = {part: times for part, times in whole.items() if part in rest or abs(times) == 1}
-        joined = {part: rest[part] // k for part in without(n, None) if rest.get(part, k) % k == 0 and part in rest}
+        joined = {
+            part: rest[part] // k
+            for part in without(n, None)
+            if rest.get(part, k) % k == 0 and part in rest
+        }
         amounts = [0, -(n.get(None, 0) // c)]
         if rest.get(None, 0) % k == 0 and self._is_modest(rest.get(None, 0) * c):
             amounts.append(rest.get(None, 0) // k)
@@ -148,7 +152,9 @@ class Arranger:
         yield partial(self._remainder, n, c, k, rest, depth)
         if (factor := gcd(c, common_factor(n))) > 1:
             outside = shift(rest, k * (n.get(None, 0) % factor))
-            yield partial(self._remainder, divide(n, factor), c // factor, k * factor, outside, depth)
+            yield partial(
+                self._remainder, divide(n, factor), c // factor, k * factor, outside, depth
+            )
         if rest:
             yield partial(self._quotient, n, c, -k * c, add(rest, n, k), depth)
 

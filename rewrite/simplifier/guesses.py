@@ -144,7 +144,9 @@ def _divisions(
 
 def _extremes(sums: Sums, parts: list[Term], matrix: Vector, values: Vector) -> Iterator[Term]:
     """Guess the min or max of two arms, each a constant or ``c + p`` or ``c - p``."""
-    arms = np.concatenate([np.zeros_like(matrix[:1]), np.stack([matrix, -matrix], 1).reshape(-1, len(values))])
+    arms = np.concatenate(
+        [np.zeros_like(matrix[:1]), np.stack([matrix, -matrix], 1).reshape(-1, len(values))]
+    )
     gaps = values - arms
     for op, offsets in ((Op.MIN, gaps.max(axis=1)), (Op.MAX, gaps.min(axis=1))):
         loose = (gaps != offsets[:, None]).astype(np.float32)
@@ -166,7 +168,11 @@ def _comparisons(sums: Sums, parts: list[Term], matrix: Vector, truths: Vector) 
         hits = (high < false_low) | (false_high < low) | (low == high) ^ (false_low == false_high)
         pairs = sorted(zip(*np.tril(hits, -1).nonzero(), strict=True), key=sum)
         found = (
-            _separating(sums, _combination(sums, 0, (parts[i - 1], 1), (parts[j - 1], sign * bool(j))), *(side[i] + sign * side[j] for side in sides))
+            _separating(
+                sums,
+                _combination(sums, 0, (parts[i - 1], 1), (parts[j - 1], sign * bool(j))),
+                *(side[i] + sign * side[j] for side in sides),
+            )
             for i, j in pairs[: 4 * _PER_SHAPE]
         )
         yield from islice((term for term in found if term is not None), _PER_SHAPE)

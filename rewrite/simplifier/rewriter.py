@@ -9,32 +9,31 @@ from factfold.ir import (
     COMPARISONS,
     EvaluationError,
     Op,
-    Sort,
     Term,
     apply,
     postorder,
     rebuild,
     var,
 )
-from factfold.solver import Facts, Proof
+from factfold.solver import Proof, prove
 
 from ..rules.matching import fold_constants
 from .arrangement import Arranger, positive_divisor
 from .costs import Costs
+from .decisions import decide
+from .judge import Judge
 from .rulebook import Rulebook
 from .steps import Change
-from .sums import Sum, add, shift
-
-INDEX_SORTS = (Sort.INT32, Sort.INT64)
+from .sums import INDEX_SORTS, Sum, add, shift
 
 _LINEAR = (Op.ADD, Op.SUB, Op.MUL)
 _ARRANGED = (*_LINEAR, Op.MIN, Op.MAX, Op.SELECT)
 _AS_FLOOR = {Op.DIV: Op.FLOOR_DIV, Op.MOD: Op.FLOOR_MOD}
 _NEGATED = {Op.EQ: Op.NE, Op.NE: Op.EQ}
 _DEFERRED_COST = 48  # A sum inside a sum waits for the outer one, unless it costs more than this.
+_DECIDED_COST = 128  # Asking about each node of a deep term would take quadratic time.
 _MAX_RULES_A_NODE = 16
 _PROOF_WINDOWS = (16, 256)
-_NO_FACTS = Facts()
 
 Log = Callable[[Term, Change], None]
 """Told each change, with the input's subterm that it belongs to."""
@@ -43,16 +42,17 @@ Log = Callable[[Term, Change], None]
 class Rewriter:
     """Rewrites terms in time linear in their distinct nodes, and never raises their cost.
 
-    Only guards of rules depend on the facts, through ``holds``. With ``floor``, divisions by
+    With ``floor``, divisions by
     positive constants are written as floor divisions, as the input wrote them.
     """
 
     def __init__(
-        self, rules: Rulebook, costs: Costs, holds: Callable[[Term], bool], depth: int, floor: bool
+        self, rules: Rulebook, costs: Costs, judge: Judge, depth: int, floor: bool
     ) -> None:
         self._rules = rules
         self._costs = costs
-        self._holds = holds
+        self._judge = judge
+        self._constrained = set(postorder(*judge.conditions))
         self._depth = depth
         self._floor = floor
         self._arrangers = {sort: Arranger(sort, costs, floor=floor) for sort in INDEX_SORTS}
@@ -66,7 +66,7 @@ class Rewriter:
         done: dict[Term, Term] = {}
         for node in nodes:
             new = rebuild(node, [done[arg] for arg in node.args])
-            if node.args:
+            if (node.args or node in self._constrained) and node.op is not Op.CONST:
                 waits = node in in_sums and uses[node] == 1 and node.op in _LINEAR
                 key = (new, waits and self._costs(new) <= _DEFERRED_COST)
                 if key not in self._changes:
@@ -93,11 +93,18 @@ class Rewriter:
                 break
             yield change
             term = change.new
-        if not waits and term.args:
-            with suppress(OverflowError):
-                new = self._arranged(term)
-                if new is not term and self._is_better(new, term) and (proof := _prove(term, new)):
-                    yield Change(term, new, proof=proof[0])
+        if waits:
+            return
+        with suppress(OverflowError):
+            new = self._arranged(term)
+            if new is not term and self._is_better(new, term) and (proof := _prove(term, new)):
+                yield Change(term, new, proof=proof)
+                term = new
+        if term.op is not Op.CONST and self._costs(term) <= _DECIDED_COST:
+            arranger = self._arrangers.get(term.sort)
+            change = decide(term, self._judge.facts, arranger and arranger.sums)
+            if change and self._costs.at_most(change.new, term):
+                yield change
 
     def _is_better(self, new: Term, old: Term) -> bool:
         # A tie is worth its proof only in a small term, where one spelling helps later matches.
@@ -109,7 +116,7 @@ class Rewriter:
             for binding in instance.matches(term):
                 new = instance.result_for(binding)
                 if new is not None and (always_cheaper or self._costs(new) < self._costs(term)):
-                    if instance.allows(binding, self._holds):
+                    if instance.allows(binding, self._judge.holds):
                         return Change(term, new, instance.rule)
         return None
 
@@ -161,17 +168,17 @@ def is_undefined(term: Term) -> bool:
     return False
 
 
-def _prove(old: Term, new: Term) -> list[Proof]:
+def _prove(old: Term, new: Term) -> Proof | None:
     """Prove two terms equal without Z3 or facts, looking only at the nodes nearest their roots."""
     claim = apply(Op.EQ, old, new)
     for window in _PROOF_WINDOWS:
         general = _generalized(claim, window)
-        proof = _NO_FACTS.prove(general, work_limit=0)
+        proof = prove(general, work_limit=0)
         if proof.status == "proved":
-            return [proof]
+            return proof
         if general is claim:
             break
-    return []
+    return None
 
 
 def _generalized(claim: Term, window: int) -> Term:

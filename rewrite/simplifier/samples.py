@@ -53,7 +53,9 @@ _BY_POSITIVE_CONSTANT: dict[Op, Callable[..., Vector]] = {
 
 def _vector(values: Sequence[Scalar], sort: Sort) -> Vector:
     dtype = np.float64 if sort.is_float else np.int64 if sort.is_int else np.bool_
-    return np.array(values, np.uint64).view(dtype) if sort is Sort.UINT64 else np.array(values, dtype)
+    return (
+        np.array(values, np.uint64).view(dtype) if sort is Sort.UINT64 else np.array(values, dtype)
+    )
 
 
 def operate(term: Term, operands: Sequence[Vector]) -> Vector:
@@ -86,7 +88,9 @@ def _value(term: Term, operands: Sequence[Scalar]) -> Scalar:
 @cache
 def _draws(seed: int) -> Vector:
     """Return the same random numbers on every machine and with every NumPy."""
-    mixed = (np.arange(_COUNT, dtype=np.uint64) + np.uint64(seed * _COUNT + 1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (np.arange(_COUNT, dtype=np.uint64) + np.uint64(seed * _COUNT + 1)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     return ((mixed ^ (mixed >> np.uint64(27))) >> np.uint64(40)).astype(np.int64)
 
@@ -122,10 +126,18 @@ class Table:
         for operand in operands:
             mixed = mixed * 31 + operand.astype(np.int64)
         values = _draws(0)[mixed % _COUNT] % 64 - 16 * node.sort.is_signed
-        return values.astype(np.float64) if node.sort.is_float else values if node.sort.is_int else values % 2 == 0
+        return (
+            values.astype(np.float64)
+            if node.sort.is_float
+            else values
+            if node.sort.is_int
+            else values % 2 == 0
+        )
 
     def rows(self, chosen: Vector) -> "Table":
-        return Table({v: column[chosen] for v, column in self.variables.items()}, self.salts[chosen])
+        return Table(
+            {v: column[chosen] for v, column in self.variables.items()}, self.salts[chosen]
+        )
 
     def joined(self, other: "Table") -> "Table":
         columns = {v: np.concatenate([c, other.variables[v]]) for v, c in self.variables.items()}

@@ -58,7 +58,11 @@ class Shrinker:
                     self._known += (site.term, new)  # The key's terms must stay alive.
                     if proof.counterexample:
                         self._table = self._table.with_point(proof.counterexample)
-                    if proof.counterexample or len(self._failed) >= refutations or self._judge.expired():
+                    if (
+                        proof.counterexample
+                        or len(self._failed) >= refutations
+                        or self._judge.expired()
+                    ):
                         break
                 if points == len(self._table.salts) or self._judge.expired():
                     break
@@ -77,7 +81,10 @@ class Shrinker:
             found.sort(key=lambda guess: -guess.gain)
             while found and found[0].gain >= price - 1:
                 yield found.pop(0)
-            found += [_Guess(price - self._costs(new), site, new) for new in guesser.guesses(site.term, site.care)]
+            found += [
+                _Guess(price - self._costs(new), site, new)
+                for new in guesser.guesses(site.term, site.care)
+            ]
         yield from sorted(found, key=lambda guess: -guess.gain)
 
     def _sites(self, term: Term) -> list[_Site]:

@@ -17,12 +17,13 @@ _STEPS_SHOWN = 40
 
 
 class Change(NamedTuple):
-    """``old`` equals ``new``, by a rule or a proof; with neither, by evaluating constants."""
+    """``old`` equals ``new``, by a rule, by a proof, or else for the ``reason`` given."""
 
     old: Term
     new: Term
     rule: Rule | None = None
     proof: Proof | None = None
+    reason: str = "constants"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,13 +32,14 @@ class Step(Displayable):
 
     ``stage`` is ``"normalize"``, ``"sympy"``, ``"shrink"`` or ``"egglog"``. ``reason`` is the name
     of ``rule``, which an e-graph may use from right to left, or says how the step is known.
+    ``term`` is None if the input has more than 2,000 distinct nodes.
     """
 
     stage: str
     reason: str
     old: Term
     new: Term
-    term: Term
+    term: Term | None
     rule: Rule | None = None
     proof: Proof | None = None
 
@@ -75,10 +77,10 @@ class Explanation(Displayable):
     __repr__ = __str__
 
 
-def step_for(stage: str, change: Change, term: Term) -> Step:
+def step_for(stage: str, change: Change, term: Term | None) -> Step:
     """Return ``change`` as a step that leads to ``term``."""
-    old, new, rule, proof = change
-    reason = rule.name if rule else "constant" if proof is None else f"proved by {proof.tier}"
+    old, new, rule, proof, reason = change
+    reason = rule.name if rule else f"proved by {proof.tier}" if proof else reason
     return Step(stage, reason, old, new, term, rule, proof)
 
 

@@ -16,6 +16,8 @@ Sum: TypeAlias = dict[Term | None, int]
 _Piece: TypeAlias = tuple[bool, Term]
 """Whether a term is added or subtracted, and the term."""
 
+INDEX_SORTS = (Sort.INT32, Sort.INT64)
+
 _MAX_WIDTH = 32  # A wider sum counts as one operand, which keeps long chains linear in time.
 _FLIPPED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.EQ: Op.EQ, Op.NE: Op.NE}
 

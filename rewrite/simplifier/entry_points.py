@@ -1,0 +1,148 @@
+"""The simplifier's entry points."""
+
+from numbers import Real
+
+from factfold.ir import (
+    DIVISIONS,
+    FactfoldError,
+    Given,
+    Op,
+    Term,
+    TermLike,
+    UsageError,
+    abbreviate,
+    apply_op,
+    as_query,
+    inline_lets,
+    postorder,
+)
+from factfold.solver import Facts
+
+from ..rules import Rule, RuleSet, shipped_rules
+from ..rules.rule import Rules
+from ..rules.verification import require_proof
+from .costs import HUGE, Costs, OperatorCosts
+from .effort import Effort, as_effort
+from .pipeline import Pipeline
+from .steps import Explanation
+
+
+class ContradictionError(FactfoldError, ValueError):
+    """Nothing satisfies the facts, so every term would equal every other under them."""
+
+
+def simplify(
+    expr: TermLike,
+    given: Given = (),
+    *,
+    effort: Effort | str = "normal",
+    rules: Rules = (),
+    trusted: Rules = (),
+    costs: OperatorCosts | None = None,
+    time_limit: float | None = None,
+) -> Term:
+    """Return a term of the same type that equals ``expr`` wherever the facts hold.
+
+    The result never costs more than ``expr``, and is ``expr`` itself if nothing cheaper is found.
+    The cost is the number of nodes as a tree; ``costs`` gives operators other weights than 1.
+    ``effort`` is ``"fast"``, ``"normal"``, ``"thorough"`` or an ``Effort``. ``rules`` are used
+    beside the shipped ones once Z3 has proved them, and ``trusted`` ones without a proof. After
+    ``time_limit`` seconds the best term so far is returned. Contradictory facts raise
+    ``ContradictionError``.
+
+    >>> print(simplify("(x*4 + y)/4", given=["0 <= y", "y < 4"]))
+    x
+    """
+    return _run(expr, given, effort, rules, trusted, costs, time_limit, trace=False).result
+
+
+def explain(
+    expr: TermLike,
+    given: Given = (),
+    *,
+    effort: Effort | str = "normal",
+    rules: Rules = (),
+    trusted: Rules = (),
+    costs: OperatorCosts | None = None,
+    time_limit: float | None = None,
+) -> Explanation:
+    """Do what ``simplify`` does, and return the result with its steps and the last e-graph.
+
+    >>> print(explain("min(x + 0, 9)", given="x < 5"))
+    min(x + 0, 9)
+      normalize: (x + 0) => x  [add-zero]
+      normalize: min(x, 9) => x  [proved by normal form]
+    = x
+    cost 5 -> 1; stopped: minimal
+    """
+    return _run(expr, given, effort, rules, trusted, costs, time_limit, trace=True)
+
+
+def _run(
+    expr: TermLike,
+    given: Given,
+    effort: Effort | str,
+    rules: Rules,
+    trusted: Rules,
+    weights: OperatorCosts | None,
+    time_limit: float | None,
+    *,
+    trace: bool,
+) -> Explanation:
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
+        raise UsageError(f"time_limit must be seconds, 0 or more, not {time_limit!r}")
+    limits, costs, extra = as_effort(effort), Costs(weights), _usable(rules, trusted)
+    written, facts = _read(expr, given)
+    term = inline_lets(written)
+    _check_constants(term)
+    pipeline = Pipeline(term, facts, limits, extra, costs, time_limit, trace)
+    result, steps = pipeline.run(), tuple(pipeline.steps)
+    if result is term or costs(term) <= costs(result) < HUGE:
+        result, steps = written, ()
+    prices = costs(term), costs(inline_lets(result))
+    return Explanation(
+        written, facts.terms, result, steps, pipeline.stop_reason, *prices, pipeline.snapshot
+    )
+
+
+def _usable(rules: Rules, trusted: Rules) -> tuple[Rule, ...]:
+    """Return the caller's rules, having proved those that are neither shipped nor trusted."""
+    if rules == () == trusted:
+        return ()
+    shipped, unproved = set(shipped_rules()), RuleSet(trusted)
+    extra = tuple(rule for rule in RuleSet(rules, unproved) if rule not in shipped)
+    for rule in extra:
+        if rule not in unproved.rules:
+            require_proof(rule)
+    return extra
+
+
+def _read(expr: TermLike, given: Given) -> tuple[Term, Facts]:
+    # Reading the facts together with the term gives each bare name the type that it has there.
+    if isinstance(given, Facts):
+        scope, term = given.resolve(expr)
+        facts = Facts(scope.terms, wrapping=given.wrapping, real_algebra=given.real_algebra)
+    else:
+        term, terms = as_query(expr, given)
+        facts = Facts(terms)
+    if facts.wrapping:
+        raise UsageError(
+            "simplify assumes that int32 and int64 do not overflow: "
+            "give it Facts without wrapping=True, or use an unsigned type"
+        )
+    if facts.terms and facts.contradictory:
+        shown = ", ".join(map(abbreviate, facts.terms[:8])) + ", ..." * (len(facts.terms) > 8)
+        raise ContradictionError(f"the facts are contradictory, so correct or drop one: {shown}")
+    return term, facts
+
+
+def _check_constants(term: Term) -> None:
+    """Raise EvaluationError if arithmetic on the input's own constants overflows."""
+    values = {}
+    for node in postorder(term):
+        if node.op is Op.CONST:
+            values[node] = node.payload
+        elif node.op in (Op.ADD, Op.SUB, Op.MUL, *DIVISIONS) and all(
+            a in values for a in node.args
+        ):
+            values[node] = apply_op(node, [values[arg] for arg in node.args])
