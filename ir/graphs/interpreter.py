@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..errors import EvaluationError, UsageError
-from ..terms import Op, Term, evaluate
-from .errors import unknown_name
+from ..terms import Term
+from .bindings import Bindings
 from .graph import Graph, is_built_in
 from .nodes import Block, Node, Value
 from .operators import is_in_built_in_table
 from .ordering import check_updates
-from .sizes import size_text
-from .symbols import change_terms, symbols_in
-from .types import ListType, TensorType, TupleType, ValueType
+from .symbols import change_terms
+from .types import TensorType
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -44,44 +43,39 @@ class Interpreter:
         check_updates(graph.nodes)
         self.graph = graph
         self.state = {} if state is None else state
-        self.symbols: dict[str, Any] = {}
-        self._inputs: dict[str, Any] = {}
+        self._bindings = Bindings(graph)
         self._seed, self._functions = seed, functions or {}
         self._counters: list[int] = []
-        self._known: dict[Term, Any] = {}
-        self._open_facts = list(graph.facts)
-        self.feed(inputs or {})
+        self.feed({} if inputs is None else inputs)
+        if state:
+            from .arrays import check_apart
+
+            check_apart(state)
+
+    @property
+    def symbols(self) -> Mapping[str, Any]:
+        """The values of the symbols that have been needed so far."""
+        return self._bindings.symbols
 
     def feed(self, inputs: Mapping[str, Any]) -> None:
         """Supply more inputs. Each is read when a node first needs it."""
-        if not isinstance(inputs, Mapping):
-            raise UsageError("pass the inputs as a dict from names to arrays and numbers")
-        names = {value.name for value in self.graph.inputs}
-        for name in inputs:
-            if name not in names and name not in self.graph.symbols:
-                known = [*names, *self.graph.symbols]
-                raise unknown_name(f"graph {self.graph.name!r}", "input or symbol", name, known)
-        self._inputs.update(inputs)
+        self._bindings.feed(inputs)
 
     def evaluate(self, term: Term) -> Any:
         """Return a term's value under this pass's symbols."""
-        if term not in self._known:
-            for name, _ in symbols_in(term):
-                if name not in self.symbols:
-                    self._bind({name: self._find_symbol(name)})
-            self._known[term] = evaluate(term, self.symbols)
-        return self._known[term]
+        return self._bindings.evaluate(term)
 
     def run_node(self, node: Node, values: Mapping[str, Any]) -> tuple[Any, ...]:
         """Return a node's results, given by name the values that it and its blocks read.
 
-        A fresh result is a row-major array that shares memory with nothing else.
+        A fresh result shares memory with nothing else, and every result is as its type states.
         """
         try:
-            results = self._compute(node, [values[value.name] for value in node.inputs], values)
+            arguments = [values[value.name] for value in node.inputs]
+            results = self._compute(node, arguments, values)
             if len(results) != len(node.outputs):
                 raise EvaluationError(f"it gave {len(results)} results, not {len(node.outputs)}")
-            return tuple(self._accept(node, *numbered) for numbered in enumerate(results))
+            return tuple(self._accept(node, *pair, arguments) for pair in enumerate(results))
         except Exception as error:
             raise EvaluationError(f"node {node.name!r} ({node.operator.name}): {error}") from error
 
@@ -122,7 +116,7 @@ class Interpreter:
         self, node: Node, carried: Sequence[Any], values: Mapping[str, Any]
     ) -> Sequence[Any]:
         for trip in range(self.evaluate(node.attributes["count"])):
-            self._bind({node.attributes["counter"].payload: trip})
+            self._bindings.bind({node.attributes["counter"].payload: trip})
             self._counters.append(trip)
             try:
                 carried = self._run_block(node.blocks[0], carried, values)
@@ -131,98 +125,100 @@ class Interpreter:
         return carried
 
     def _run_block(self, block: Block, arguments: Sequence[Any], outer: Any) -> list[Any]:
+        from .arrays import check_type
+
         values = ChainMap({}, outer)
         for parameter, argument in zip(block.parameters, arguments, strict=True):
-            self._check(parameter.type, argument)
+            check_type(parameter.type, argument, self.evaluate)
             values[parameter.name] = argument
         self.run_nodes(block.nodes, values)
         return [values[value.name] for value in block.results]
 
     def _external(self, node: Node) -> Any:
+        from .arrays import read_only
+
+        (value,) = node.outputs
         if node.operator.name == "constant":
-            constant = node.attributes["value"].view()
-            constant.flags.writeable = False
-            return constant
+            return read_only(node.attributes["value"])
         if node.operator.name == "input":
-            return self._read_input(node.outputs[0])
+            return self._read_input(value)
         if node.name not in self.state:
             self.state[node.name] = node.attributes["value"].copy()
-        self.state[node.name] = self._convert(node.outputs[0].type, self.state[node.name])
+        self.state[node.name] = self._admit(value, self.state[node.name])
         return self.state[node.name]
 
     def _read_input(self, value: Value) -> Any:
-        if value.name not in self._inputs:
+        import numpy as np
+
+        from .arrays import arrays_in, read_only
+
+        if value.name not in self._bindings.given:
             raise EvaluationError(f"the input ({value}) was not given")
-        data = self._convert(value.type, self._inputs[value.name])
-        if isinstance(value.type, TensorType):
-            extents = zip(value.type.shape, data.shape, strict=False)
-            found = {str(term.payload): n for term, n in extents if term.op is Op.VAR}
-            new = {name: n for name, n in found.items() if name not in self.symbols}
-            self._bind({name: self._inputs.get(name, n) for name, n in new.items()})
-        return data
+        given = self._bindings.given[value.name]
+        self._bindings.bind_extents(value.type, given)
+        data = self._admit(value, given)
+        for name, stored in self.state.items():
+            if any(np.may_share_memory(array, stored) for array in arrays_in(data)):
+                raise EvaluationError(f"it shares memory with the persistent {name!r}; pass a copy")
+        # A write to a copy would not reach the caller's array, so it must fail.
+        is_copy = (
+            isinstance(given, np.ndarray) and given.size and not np.may_share_memory(data, given)
+        )
+        return read_only(data) if is_copy else data
 
-    def _convert(self, kind: ValueType, data: Any) -> Any:
-        from .arrays import input_array
+    def _admit(self, value: Value, data: Any) -> Any:
+        """Return the caller's data, copied if it is not laid out as the value's type states."""
+        from .arrays import as_array, check_type, copy_as, has_strides
 
-        return input_array(data, kind) if isinstance(kind, TensorType) else data
-
-    def _find_symbol(self, name: str) -> Any:
-        if name in self._inputs:
-            return self._inputs[name]
-        for value in self.graph.inputs:
-            if isinstance(value.type, TensorType) and value.name in self._inputs:
-                for axis, extent in enumerate(value.type.shape):
-                    if extent.op is Op.VAR and extent.payload == name:
-                        return self._convert(value.type, self._inputs[value.name]).shape[axis]
-        raise EvaluationError(f"the symbol {name!r} has no value; pass it among the inputs")
-
-    def _bind(self, symbols: Mapping[str, Any]) -> None:
-        """Give symbols their values, and check each fact that they complete."""
-        if any(name in self.symbols for name in symbols):
-            self._known.clear()
-        self.symbols.update({n: v.item() if hasattr(v, "item") else v for n, v in symbols.items()})
-        for fact in self._open_facts:
-            names = [name for name, _ in symbols_in(fact)]
-            if all(name in self.symbols for name in names) and not evaluate(fact, self.symbols):
-                where = ", ".join(f"{name} = {self.symbols[name]}" for name in names)
-                raise EvaluationError(f"the graph assumes {size_text(fact)}, but {where}")
-        self._open_facts = [
-            fact
-            for fact in self._open_facts
-            if any(name not in self.symbols for name, _ in symbols_in(fact))
-        ]
+        if not isinstance(kind := value.type, TensorType):
+            return data
+        array = as_array(data, kind.dtype)
+        check_type(kind, array, self.evaluate)
+        fits = has_strides(array, kind, self.evaluate)
+        return array if fits else copy_as(array, kind, self.evaluate)
 
     def _generator(self, node: Node) -> Any:
         import numpy as np
 
-        key = hashlib.sha256(repr((int(self._seed), node.name, self._counters)).encode()).digest()
-        return np.random.default_rng(int.from_bytes(key))
+        key = repr((int(self._seed), node.stream or node.name, self._counters))
+        return np.random.default_rng(int.from_bytes(hashlib.sha256(key.encode()).digest()))
 
-    def _accept(self, node: Node, index: int, result: Any) -> Any:
+    def _accept(self, node: Node, index: int, result: Any, arguments: Sequence[Any]) -> Any:
         """Hold a result to what its node declares."""
         import numpy as np
 
+        from .arrays import check_type, copy_as
+
         value, operator = node.outputs[index], node.operator
         if value.is_scalar:
-            self._bind({value.name: result})
-        elif isinstance(value.type, TensorType):
-            result = np.asarray(result)
-            if operator.annotation.is_fresh(index) and not operator.external:
-                # Code from outside the table may return an argument, or an array that it keeps.
-                is_own = is_in_built_in_table(operator) and result.base is None
-                result = result if is_own and result.flags.c_contiguous else result.copy()
-        self._check(value.type, result)
-        return result
+            self._bindings.bind({value.name: np.asarray(result).item()})
+        if not isinstance(value.type, TensorType):
+            check_type(value.type, result, self.evaluate)
+            return result
+        array = np.asarray(result)
+        check_type(value.type, array, self.evaluate)
+        is_trusted = is_in_built_in_table(operator)
+        if operator.annotation.is_fresh(index) and not operator.external:
+            # Code from outside the table may return an argument, or an array that it keeps.
+            is_own = is_trusted and array.base is None and array.flags.c_contiguous
+            return array if is_own else copy_as(array, value.type, self.evaluate)
+        if not is_trusted and not self._lies_as_stated(node, index, array, arguments):
+            raise EvaluationError(f"the result {value.name!r} is not the view that it declares")
+        return array
 
-    def _check(self, kind: ValueType, data: Any) -> None:
-        if isinstance(kind, ListType | TupleType):
-            if not isinstance(data, list if isinstance(kind, ListType) else tuple):
-                raise EvaluationError(f"expected a {kind}, not a {type(data).__name__}")
-        elif isinstance(kind, TensorType):
-            shape = tuple(map(self.evaluate, kind.shape))
-            if data.shape != shape or data.dtype != kind.dtype:
-                wanted = f"{kind}, here {kind.dtype}{list(shape)}"
-                raise EvaluationError(f"expected {wanted}, not {data.dtype}{list(data.shape)}")
+    def _lies_as_stated(self, node: Node, index: int, array: Any, arguments: Sequence[Any]) -> bool:
+        """Whether a view from outside the table has its stated place in one of its sources."""
+        from .arrays import has_strides, storage_address
+
+        kind = cast(TensorType, node.outputs[index].type)
+        start = storage_address(array, kind, self.evaluate)
+        starts = [
+            storage_address(arguments[i], source, self.evaluate)
+            for i in node.annotation.sources(index, len(arguments))
+            if isinstance(source := node.inputs[i].type, TensorType)
+        ]
+        is_placed = start is None or not starts or None in starts or start in starts
+        return is_placed and has_strides(array, kind, self.evaluate)
 
 
 def run(
