@@ -4,6 +4,7 @@ from .aliasing import Alias, Annotation
 from .builder import GraphBuilder
 from .editor import GraphEditor
 from .errors import GraphError
+from .func_nodes import change_funcs
 from .graph import Graph, is_built_in
 from .interpreter import Interpreter, run
 from .nodes import Block, Link, Need, Node, Value, ValueRef, walk
@@ -37,6 +38,7 @@ __all__ = [
     "ValueRef",
     "ValueType",
     "assign_parts",
+    "change_funcs",
     "check_graph",
     "is_built_in",
     "load_graph",

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
+from ..funcs import Func
 from ..terms import Sort, Term, as_term, const, var
 from .aliasing import Annotation
 from .drafting import Draft
 from .errors import GraphError
+from .func_nodes import func_attributes
 from .graph import Graph, is_built_in
 from .inference import Inferred, as_attributes, infer, infer_if, infer_loop
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Link, Need, Value
@@ -193,6 +195,23 @@ class GraphBuilder:
         extent = total(item.shape[axis] for item in made.inputs)
         return self.apply_all("concat_list", tensors, axis=axis, extent=extent)[0]
 
+    def func(
+        self,
+        func: Func,
+        shape: Sequence[Size],
+        arguments: Mapping[str, Value | Term | float] = NO_ATTRIBUTES,
+        *,
+        funcs: Mapping[str, Func] | Iterable[Func] = (),
+        name: str | None = None,
+    ) -> Any:
+        """Realize a Func, which may call ``funcs``, over a shape.
+
+        ``arguments`` has a tensor for each array that it reads and a term for each parameter.
+        """
+        tensors = (given for given in arguments.values() if isinstance(given, Value))
+        options = func_attributes(func, shape, arguments, funcs)
+        return self.apply("func", *tensors, name=name, **options)
+
     def if_(
         self,
         condition: Term | Value | str | bool,
@@ -269,7 +288,8 @@ class GraphBuilder:
         # Updates that conflict are an error only in a run or a compilation that reaches them.
         with suppress(GraphError):
             nodes = settle_updates(nodes)
-        return Graph(self.name, nodes, results, tuple(self._facts), tuple(self._extra_dependencies))
+        extra, declared = tuple(self._extra_dependencies), tuple(self._draft.declared)
+        return Graph(self.name, nodes, results, tuple(self._facts), extra, declared)
 
     def _rename(self, value: Value, name: str) -> Value:
         return self._draft.rename(value, name)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LimitError
-from ..terms import Op, Sort, Term
+from ..terms import Op, Sort, Term, var
 from .errors import GraphError
 from .inference import Inferred
 from .nodes import MAX_NESTING, Block, Link, Need, Node, Value
@@ -55,6 +55,7 @@ class Draft:
         self.names = Names()
         self.scopes: list[list[Node]] = [[]]
         self.sorts: dict[str, Sort] = {}
+        self.declared: list[Term] = []
         self.priority, self.device = 0, "cpu"
         self.after: tuple[Value, ...] = ()
         self._visible: dict[str, Value] = {}
@@ -82,7 +83,7 @@ class Draft:
                 if name in self._expired:
                     raise GraphError(f"the symbol {name!r} is used outside the block that binds it")
                 if name not in self.sorts:
-                    self.names.claim(name)
+                    self.declared.append(var(self.names.claim(name), sort))
                 declare(self.sorts, name, sort)
                 names.append(name)
         return names

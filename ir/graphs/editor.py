@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ..terms import Op, Term, substitute
+from .copying import Renamer
 from .drafting import Names
 from .errors import GraphError
 from .graph import Graph
@@ -36,7 +38,6 @@ class GraphEditor:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._names: Names | None = None
         self._before: dict[str, list[Node]] = {}
         self._instead: dict[str, Sequence[Node]] = {}
         self._after: dict[str, list[Node]] = {}
@@ -56,10 +57,6 @@ class GraphEditor:
 
         ``name`` may be that of a node which this edit removes or replaces.
         """
-        if self._names is None:
-            nodes = list(self.graph.walk())
-            values = (v for n in nodes for v in (*n.outputs, *_parameters(n)))
-            self._names = Names([*(x.name for x in (*nodes, *values)), *self.graph.symbols])
         found, options = find_operator(operator), as_attributes(attributes)
         types, cost, workspace = infer(found, inputs, options)
         name = self._names.fresh(operator) if name is None else name
@@ -71,6 +68,13 @@ class GraphEditor:
         if like is None:
             return node
         return replace(node, links=like.links, priority=like.priority, device=like.device)
+
+    def copy(self, node: Node, values: Mapping[str, Value] = NO_ATTRIBUTES) -> Node:
+        """Return a node, not yet placed, that repeats ``node`` and its draws under new names.
+
+        It reads ``values[name]`` in the place of each value so named.
+        """
+        return Renamer(self._names, values).node(node)
 
     def insert_before(self, anchor: Node, *nodes: Node) -> None:
         self._before.setdefault(self._name_of(anchor), []).extend(nodes)
@@ -109,9 +113,17 @@ class GraphEditor:
         extra = tuple((v, w) for v, w in pairs if v.name in copier.defined)
         outputs = copier.values(self.graph.outputs)
         facts = tuple(map(_substitution(scalars), self.graph.facts))
-        graph = Graph(self.graph.name, nodes, outputs, facts, extra)
+        graph = Graph(self.graph.name, nodes, outputs, facts, extra, self.graph.declared)
         check_graph(graph)
         return graph
+
+    @cached_property
+    def _names(self) -> Names:
+        nodes = list(self.graph.walk())
+        values = (value for node in nodes for value in (*node.outputs, *_parameters(node)))
+        return Names(
+            [*(node.name for node in nodes), *(v.name for v in values), *self.graph.symbols]
+        )
 
     def _name_of(self, node: Node) -> str:
         return self.graph.node(node.name).name

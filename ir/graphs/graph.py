@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -34,6 +34,8 @@ class Graph(Displayable):
     outputs: tuple[Value, ...] = ()
     facts: tuple[Term, ...] = ()
     extra_dependencies: tuple[tuple[Value, Value], ...] = ()
+    declared: tuple[Term, ...] = ()
+    """Symbols that a run accepts even where no node mentions them, as after a rewrite."""
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
@@ -51,8 +53,8 @@ class Graph(Displayable):
         """A hash of everything but its name, which saving, loading and pickling keep."""
         from .writing import encode_graph
 
-        fields = encode_graph(self, for_hash=True)
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+        content = encode_graph(self, for_hash=True)
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def walk(self) -> Iterator[Node]:
         """Yield every node in order, each followed by the nodes of its blocks."""
@@ -111,7 +113,7 @@ class Graph(Displayable):
         return "\n".join([f"graph {self.name}:", *given, *lines, *ending])
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Graph, (self.name, self.nodes, self.outputs, self.facts, self.extra_dependencies)
+        return Graph, tuple(getattr(self, field.name) for field in fields(self))
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:

@@ -106,6 +106,8 @@ class Node:
     blocks: tuple[Block, ...] = ()
     priority: int = 0
     device: str = "cpu"
+    stream: str | None = None
+    """The name whose random draws it repeats, if not its own."""
 
     def __repr__(self) -> str:
         arguments = [value.name for value in self.inputs]

@@ -98,7 +98,7 @@ def scheduled_graph(graph: Graph, assignment: PartAssignment) -> Graph:
         )
         nodes.append(replace(node, priority=priority, links=tuple(runs)))
     outputs = tuple(graph.value(name) for names in assignment.outputs for name in names)
-    return Graph(graph.name, tuple(nodes), outputs, graph.facts)
+    return replace(graph, nodes=tuple(nodes), outputs=outputs, extra_dependencies=())
 
 
 def _resolve(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> list[list[Value]]:

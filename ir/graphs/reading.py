@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from ..errors import FactfoldError, FileError, LimitError
 from ..files import PathLike, check_format, read_json
-from ..terms import Op, Sort, Term
+from ..terms import Op, Sort, Term, var
 from .aliasing import Annotation
 from .errors import GraphError, unknown_name
 from .fields import Decoder, field, names, pairs, record, shown
@@ -28,7 +29,7 @@ from .writing import VERSION
 _GRAPH_FIELDS = "format version name symbols facts nodes outputs extra_dependencies"
 _NODE_FIELDS = (
     "name operator declaration inputs attributes links blocks priority device types outputs "
-    "cost workspace size"
+    "cost workspace size stream"
 )
 _DECLARATION_FIELDS = "annotation random side_effects repeatable registered"
 _NEEDS = {need.name.lower(): need for need in (Need.ORDER, Need.SHAPE, Need.HOST)}
@@ -66,6 +67,8 @@ def _read(fields: Mapping[str, Any], default_name: str) -> Graph:
     check_graph(graph)
     if clash := graph.symbols.keys() & {value.name for value in graph.inputs}:
         raise GraphError(f"{min(clash)!r} names both an input and a symbol")
+    sorts = {**reader.decoder.sorts, **graph.symbols}
+    graph = replace(graph, declared=tuple(starmap(var, sorts.items())))
     with suppress(GraphError):  # As in the builder, conflicts are left for a run to report.
         graph = replace(graph, nodes=settle_updates(nodes))
     return graph
@@ -126,6 +129,7 @@ class _Reader:
             blocks=blocks,
             priority=field(fields, "priority", int, 0),
             device=field(fields, "device", str, "cpu"),
+            stream=field(fields, "stream", str, None),
         )
         _check_form(node, _output_names(fields))
         types, cost, workspace = self._typed(node, fields)

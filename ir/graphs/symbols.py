@@ -60,7 +60,7 @@ def declare(sorts: dict[str, Sort], name: str, sort: Sort) -> None:
 
 
 def symbols_of_graph(graph: Graph) -> dict[str, Sort]:
-    terms = dict.fromkeys(graph.facts)
+    terms = dict.fromkeys((*graph.declared, *graph.facts))
     for node in graph.walk():
         terms.update(dict.fromkeys(terms_of_node(node)))
         terms.update(dict.fromkeys(value.symbol for value in node.outputs if value.is_scalar))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..terms import Sort, Term
+from ..terms import Term
 from .errors import GraphError
 from .graph import Graph, is_built_in
 from .inference import Inferred, infer_node
@@ -24,7 +24,7 @@ VERSION = 1
 def encode_graph(graph: Graph, *, for_hash: bool = False) -> dict[str, Any]:
     """Return the fields of a graph's file. ``for_hash`` states every type and digests the data."""
     return _without_empty(
-        symbols={name: str(sort) for name, sort in graph.symbols.items() if sort is not Sort.INT64},
+        symbols={name: str(sort) for name, sort in graph.symbols.items()},
         facts=[size_text(fact) for fact in graph.facts],
         outputs=_names(graph.outputs),
         extra_dependencies=[_names(pair) for pair in graph.extra_dependencies],
@@ -51,6 +51,7 @@ def _node(node: Node, for_hash: bool) -> dict[str, Any]:
         links=[[value.name, need.name.lower()] for value, need in node.links],
         blocks=[_block(block, for_hash) for block in node.blocks],
         priority=node.priority,
+        stream=node.stream,
         device="" if node.device == "cpu" else node.device,
     )
     stated = Inferred(tuple(value.type for value in node.outputs), node.cost, node.workspace)

@@ -136,5 +136,6 @@ OPERATORS = (
         _batch_norm,
         "(Tensor, Tensor(a!), Tensor(b!)) -> Tensor",
         writes_when="training",
+        workspace=lambda inputs, _: inputs[0].nbytes,
     ),
 )
