@@ -14,6 +14,7 @@ from .sorts import SORT_NAMES, Sort, common_sort, integer_sort
 from .term import Operand, Scalar, Term, intern
 
 _ON_NUMBERS = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX})
+_CONST, _BOOL = Op.CONST, Sort.BOOL  # Reading an enum's attribute is slow in Python 3.11.
 _ON_BOOLEANS = {Op.BIT_AND: Op.AND, Op.BIT_OR: Op.OR, Op.BIT_XOR: Op.NE}
 _WITH_PAYLOAD = frozenset({Op.CONST, Op.VAR, Op.CALL, Op.LET, Op.CAST, Op.REINTERPRET})
 _ARITY = {op: 2 for op in Op if op not in _WITH_PAYLOAD}
@@ -83,6 +84,14 @@ def apply(op: Op, *operands: Operand) -> Term:
     >>> print(apply(Op.TRUNC_DIV, var("n", "int64"), var("k")))
     (int64)div_round_to_zero((int64)n, int64(k))
     """
+    if len(operands) == 2 and (op in _ON_NUMBERS or op in COMPARISONS):
+        a, b = operands
+        # By far the commonest case: an integer beside its like, or beside a number that fits.
+        if type(a) is Term and (sort := a.sort).is_int:
+            if type(b) is int and sort.min <= b <= sort.max:
+                b = intern(_CONST, (), sort, b)
+            if type(b) is Term and b.sort is sort:
+                return intern(op, (a, b), sort if op in _ON_NUMBERS else _BOOL)
     if _ARITY.get(op) != len(operands):
         if op not in _ARITY:
             raise UsageError(f"{op!r} is not an operator that apply builds")

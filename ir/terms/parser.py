@@ -63,7 +63,7 @@ def parse(
         raise type(error)(point_at(text, parser.blamed, origin or Origin(), str(error))) from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Call:
     """A call whose arguments are the operands from ``first`` on."""
 
@@ -100,6 +100,9 @@ class _Parser:
         self.operands: list[Operand] = []
         self.pending: list[tuple[int, Op | Sort | _Call | _Let | None, int]] = []
         self.scopes: dict[str, list[Term]] = {}
+        # Real queries repeat themselves a great deal, so what has been built once is kept.
+        self.leaves: dict[str, Operand] = {}
+        self.applied: dict[tuple[object, ...], tuple[Term, tuple[Operand, ...]]] = {}
 
     def run(self) -> Term:
         while True:
@@ -128,13 +131,17 @@ class _Parser:
 
     def _read_operand(self) -> bool:
         """Read an operand, or else something that opens one; tell whether it was an operand."""
-        token = self._take()
+        tokens, at = self.tokens, self.next
+        while tokens[at] == "(" and (tokens[at + 1] not in SORT_NAMES or tokens[at + 2] != ")"):
+            self.pending.append((_OPEN, None, at))
+            at += 1
+        token, self.blamed, self.next = tokens[at], at, at + 1
+        if token in self.leaves and tokens[at + 1] != "(" and not self.scopes:
+            self.operands.append(self.leaves[token])
+            return True
         if token == "(":
-            if self.tokens[self.next] not in SORT_NAMES or self.tokens[self.next + 1] != ")":
-                self.pending.append((_OPEN, None, self.blamed))
-                return False
             self.next += 2
-            return self._read_prefixed(SORT_NAMES[self.tokens[self.next - 2]])
+            return self._read_prefixed(SORT_NAMES[tokens[at + 1]])
         if self._read_literal(token):
             return True
         if token == "let":
@@ -155,7 +162,8 @@ class _Parser:
         if token == "-" and _is_number(self.tokens[self.next]):
             self.operands.append(read_number(token + self._take()))
         elif _is_number(token):
-            self.operands.append(read_number(token))
+            self.leaves[token] = read_number(token)
+            self.operands.append(self.leaves[token])
         elif token in ("true", "false"):
             self.operands.append(build.const(token == "true"))
         else:
@@ -194,7 +202,8 @@ class _Parser:
             self.operands.append(scope[-1])
         else:
             name = unquote_name(token)
-            self.operands.append(build.var(name, self._sort_of(name, prefix, self.default)))
+            self.leaves[token] = build.var(name, self._sort_of(name, prefix, self.default))
+            self.operands.append(self.leaves[token])
         return True
 
     def _sort_of(self, key: str, prefix: Sort | None, otherwise: Sort) -> Sort:
@@ -261,9 +270,15 @@ class _Parser:
         return build.const(value, self.default if fits and self.default.is_int else None)
 
     def _apply(self, op: Op, *operands: Operand) -> Term:
+        key = (op, *map(id, operands))
+        if key not in self.applied:
+            self.applied[key] = self._build(op, operands), operands  # Held, so ids stay unique.
+        return self.applied[key][0]
+
+    def _build(self, op: Op, operands: tuple[Operand, ...]) -> Term:
         # Only a literal beside a term of an operator that unifies them takes that term's type.
         unified = operands[-2:] if op is not Op.SHL and op is not Op.SHR else ()
-        if op is Op.AND or op is Op.OR or any(isinstance(value, Term) for value in unified):
+        if op is Op.AND or op is Op.OR or Term in map(type, unified):
             return build.apply(op, *operands)
         return build.apply(op, *map(self._typed, operands))
 
@@ -280,6 +295,8 @@ class _Parser:
 
     def _built_in(self, name: str, prefix: Sort | None, args: list[Operand]) -> Term:
         op = INTRINSICS.get(name)
+        if op is not None and len(args) == 2:
+            return self._apply(op, *args)
         # min, max and select also take more operands, which nest to the right.
         step = 2 if op is Op.SELECT else 1
         while op in (Op.MIN, Op.MAX, Op.SELECT) and len(args) > 2 * step:

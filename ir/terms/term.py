@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Scalar: TypeAlias = bool | int | float
 Operand: TypeAlias = "Term | Scalar"
 
+_VAR, _LET = Op.VAR, Op.LET
 _LET_BIT = 1
 _SORT_BITS = {sort: 2 << index for index, sort in enumerate(Sort)}
 
@@ -142,7 +143,7 @@ def intern(op: Op, args: tuple[Term, ...], sort: Sort, payload: Any = None) -> T
     term = _interned.get(key)
     if term is not None:
         return term
-    summary = _SORT_BITS[sort] if op is Op.VAR else _LET_BIT if op is Op.LET else 0
+    summary = _SORT_BITS[sort] if op is _VAR else _LET_BIT if op is _LET else 0
     for arg in args:
         summary |= arg._summary
     term = object.__new__(Term)

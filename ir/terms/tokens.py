@@ -24,7 +24,6 @@ _DECLARATION = re.compile(
     rf"\(\s*({'|'.join(SORT_NAMES)})\s*\)\s*({NAME_PATTERN})(\s*\()?"
     rf"|(?<![\w.$])let\s+({NAME_PATTERN})|`(?:[^`\n]|``)++`"
 )
-_MENTIONS_TYPE = re.compile(r"int|bool|float")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def tokenize(text: str) -> list[str]:
 
 def declared_sorts(text: str) -> dict[str, Sort]:
     """Return the types that prefixes such as ``(uint8)x`` give to names that no ``let`` binds."""
-    if not _MENTIONS_TYPE.search(text):
+    if "int" not in text and "bool" not in text and "float" not in text:
         return {}
     declared: dict[str, Sort] = {}
     bound = set()
@@ -62,6 +61,8 @@ def read_number(token: str) -> Operand:
     """Return a typed constant, or a plain number if the literal is bare."""
     if len(token) > MAX_LITERAL_LENGTH:
         raise LimitError(f"a literal may have at most {MAX_LITERAL_LENGTH} characters")
+    if token.isascii() and token.isdigit():
+        return int(token)
     match = _NUMBER.fullmatch(token)
     if match is None:
         raise ParseError("not a number: write one like 3, 3_u8, 0xff, 1.5 or 1.5f")
