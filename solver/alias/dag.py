@@ -210,34 +210,42 @@ class MemoryDAG(Displayable):
         """:meth:`locations`, from and to the ``index`` of elements."""
         cache, start = self._locations, self._twin.get(index, index)
         if start not in cache:
-            cache[start] = self._find_locations(start, cache)
+            cache[start] = self._find_locations([start], cache)
         return cache[start]
 
     def reach_bits(self, index: int) -> FrozenBitMap:
         """:meth:`reach`, from and to the ``index`` of elements."""
         cache = self._reaches
         if index not in cache:
-            cache[index] = bit_set(self.spread_reach([index], set()))
+            self.location_bits(index)  # Cached, it shortens the walk from later elements.
+            cache[index] = self.reach_of_all([index])
         return cache[index]
 
-    def spread_reach(self, indices: Iterable[int], seen: set[int]) -> list[int]:
-        """Add the reach of some elements to ``seen``, and return what was added."""
-        added = []
-        pending = list(indices)
-        while pending:
-            index = pending.pop()
-            if index not in seen:
-                seen.add(index)
-                added.append(index)
-                pending += self.location_bits(index)
-                for member in self._cycles.get(index, (index,)):
-                    pending += self._store.contents.get(member, ())
-        return added
+    def locations_of_all(self, indices: Iterable[int]) -> FrozenBitMap:
+        """The union of :meth:`location_bits`, in time linear in the graph."""
+        return self._find_locations([self._twin.get(i, i) for i in indices], self._locations)
 
-    def _find_locations(self, start: int, cache: dict[int, FrozenBitMap]) -> FrozenBitMap:
+    def location_names(self, indices: Iterable[int]) -> frozenset[str]:
+        """The names of those elements that are locations."""
+        return frozenset(self._store.elements[i].name for i in indices if self._is_location(i))
+
+    def reach_of_all(self, indices: Iterable[int]) -> FrozenBitMap:
+        """The union of :meth:`reach_bits`, without working out each."""
+        seen: set[int] = set()
+        level = set(indices)
+        while level:
+            level.update(self.locations_of_all(level))
+            level -= seen
+            seen |= level
+            holders = (member for index in level for member in self._cycles.get(index, (index,)))
+            level = {item for held in holders for item in self._store.contents.get(held, ())} - seen
+        return bit_set(seen)
+
+    def _find_locations(self, pending: list[int], cache: dict[int, FrozenBitMap]) -> FrozenBitMap:
         # Only the element asked for is cached: on a chain of branches, each of which adds a
         # location, caching every step would take quadratic memory.
-        found, known, seen, pending = [], [], set(), [start]
+        found: list[int] = []
+        known, seen = [], set()
         while pending:
             index = pending.pop()
             if index in seen:

@@ -1,0 +1,245 @@
+"""One pass over a graph that turns its annotations and blocks into a points-to graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from factfold.ir import (
+    Annotation,
+    Graph,
+    ListType,
+    Node,
+    ObjectType,
+    TensorType,
+    TupleType,
+    Value,
+    ValueType,
+    is_built_in,
+)
+
+from .dag import Element, MemoryDAGBuilder, bit_set
+
+if TYPE_CHECKING:
+    from pyroaring import FrozenBitMap
+
+TENSOR = "tensor"
+_PLAIN = Annotation()
+
+
+class Scope(NamedTuple):
+    """The block at position ``branch`` of ``node``, which lies in ``outer``."""
+
+    node: Node
+    branch: int
+    outer: Scope | None
+
+
+def enclosing(scope: Scope | None) -> Iterator[Scope]:
+    """Yield a scope and those around it, innermost first."""
+    while scope is not None:
+        yield scope
+        scope = scope.outer
+
+
+def kind_of(type_: ValueType) -> str | None:
+    """The wildcard kind of a type, or None if nothing in it is mutable.
+
+    Shapes and element types are left out, since a view can change both.
+    """
+    if isinstance(type_, TensorType):
+        return TENSOR
+    if isinstance(type_, ListType):
+        return f"list[{kind_of(type_.item) or 'scalar'}]"
+    if isinstance(type_, TupleType):
+        items = [kind_of(item) for item in type_.items]
+        return f"tuple[{', '.join(item or 'scalar' for item in items)}]" if any(items) else None
+    return "object" if isinstance(type_, ObjectType) else None
+
+
+class Flow:
+    """Where each value of a graph may come from. Every table is keyed by name."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.elements: dict[str, Element] = {}
+        self.sources: dict[str, tuple[Value, ...]] = {}
+        """What a value points to: first and second branch, or initial and next for a loop."""
+        self.strays: set[str] = set()
+        """The values that may be any escaped value of their kind."""
+        self.scopes: dict[str, Scope] = {}
+        """The block of each node that is not at the top level."""
+        self.writers: list[Node] = []
+        self.escapers: list[Node] = []
+        self.wildcards: dict[str, Element] = {}
+        self._builder = MemoryDAGBuilder()
+        self._escaping: list[Element] = []
+        self._outputs = {value.name for value in graph.outputs}
+        self._scan()
+        if "object" in self.wildcards:
+            for kind, wildcard in self.wildcards.items():
+                if kind != "object":
+                    self._builder.contain(wildcard, self.wildcards["object"])
+        self.dag = self._builder.build()
+        self.dag.escape(*self._escaping)
+        self.wildcard_bits = bit_set(wildcard.index for wildcard in self.wildcards.values())
+
+    def locations(self, name: str) -> FrozenBitMap:
+        element = self.elements.get(name)
+        return bit_set(()) if element is None else self.dag.location_bits(element.index)
+
+    def reach(self, name: str) -> FrozenBitMap:
+        element = self.elements.get(name)
+        return bit_set(()) if element is None else self.dag.reach_bits(element.index)
+
+    def escapes(self, name: str) -> bool:
+        return self.locations(name).intersect(self.wildcard_bits)
+
+    def writes(
+        self, nodes: Sequence[Node], targets_of: Callable[[Node], Sequence[Value]]
+    ) -> FrozenBitMap:
+        """The locations that some nodes may write, leaving their blocks aside."""
+        shallow: list[Value] = []
+        deep: list[Value] = []
+        for node in nodes:
+            stores = is_built_in(node, "list_set") or is_built_in(node, "list_append")
+            for value in targets_of(node):
+                # Any other operator that writes a container may write its items.
+                (shallow if stores or isinstance(value.type, TensorType) else deep).append(value)
+        dag = self.dag
+        written = dag.locations_of_all(self.indices(shallow)) | dag.reach_of_all(self.indices(deep))
+        # All that unknown code can reach has escaped, also what it kept from an earlier call.
+        is_unknown = any(is_built_in(node, "call") for node in nodes)
+        return written | self.wildcard_bits if is_unknown else written
+
+    def indices(self, values: Sequence[Value]) -> list[int]:
+        """The positions in the points-to graph of those values that are tracked."""
+        elements = self.elements
+        return [elements[value.name].index for value in values if value.name in elements]
+
+    def _scan(self) -> None:
+        self._wildcard(TensorType("bool", ()))
+        compound = []
+        for node in self.graph.walk():
+            for value in node.outputs:
+                self._define(value)
+            if node.blocks:
+                self._enter(node)
+                compound.append(node)
+            elif node.operator.external:
+                if is_built_in(node, "input"):
+                    self._stray(node.outputs[0])
+            elif node.operator.annotation != _PLAIN:
+                self._annotate(node)
+        # A block's results are defined after its node is met, so these edges come last.
+        for node in compound:
+            self._join(node)
+
+    def _define(self, value: Value) -> None:
+        if type(value.type) is TensorType:
+            self.elements[value.name] = self._builder.fresh(value.name)
+        elif kind := kind_of(value.type):
+            element = self.elements[value.name] = self._builder.fresh(value.name, kind=kind)
+            self._wildcard(value.type)
+            if not self._is_passing_list(value):
+                self._fill(element, value.type)
+
+    def _wildcard(self, type_: ValueType) -> Element | None:
+        kind = kind_of(type_)
+        if kind is not None and kind not in self.wildcards:
+            self.wildcards[kind] = self._builder.wildcard(kind)
+            if not isinstance(type_, ObjectType):
+                self._fill(self.wildcards[kind], type_)
+        return None if kind is None else self.wildcards[kind]
+
+    def _fill(self, container: Element, type_: ValueType) -> None:
+        """Let a container hold the wildcard of each type that it can hold."""
+        items: Sequence[ValueType] = ()
+        if isinstance(type_, TupleType):
+            items = type_.items
+        elif isinstance(type_, ListType):
+            items = [type_.item]
+        elif isinstance(type_, ObjectType):
+            items = [type_]
+        for item in items:
+            if wildcard := self._wildcard(item):
+                self._builder.contain(wildcard, container)
+
+    def _is_passing_list(self, value: Value) -> bool:
+        """Whether a list is made only to hand its items to one operator that just reads them."""
+        producer, users = self.graph.producer(value), self.graph.users(value)
+        return (
+            is_built_in(producer, "list")
+            and len(users) == 1
+            and users[0].operator.annotation == _PLAIN
+            and not (users[0].blocks or users[0].operator.side_effects)
+            and all(isinstance(result.type, TensorType) for result in users[0].outputs)
+            and value.name not in self._outputs
+        )
+
+    def _annotate(self, node: Node) -> None:
+        if is_built_in(node, "list") and self._is_passing_list(node.outputs[0]):
+            self.escapers.append(node)
+            for item in node.inputs:
+                if item.name in self.elements:
+                    self._builder.contain(
+                        self.elements[item.name], self.elements[node.outputs[0].name]
+                    )
+            return
+        annotation, escapes = node.annotation, len(self._escaping)
+        writes = is_built_in(node, "call")
+        for position, value in enumerate(node.inputs):
+            alias = annotation.argument(position)
+            writes |= alias.writes
+            if alias.escapes:
+                self._escape(value)
+        for position, value in enumerate(node.outputs):
+            if annotation.result(position).escapes:
+                self._stray(value)
+            if positions := annotation.sources(position, len(node.inputs)):
+                self._point(value, tuple(node.inputs[at] for at in positions))
+        if writes:
+            self.writers.append(node)
+        if len(self._escaping) > escapes:
+            self.escapers.append(node)
+
+    def _enter(self, node: Node) -> None:
+        for branch, block in enumerate(node.blocks):
+            scope = Scope(node, branch, self.scopes.get(node.name))
+            self.scopes.update((inner.name, scope) for inner in block.nodes)
+            for parameter in block.parameters:
+                self._define(parameter)
+
+    def _join(self, node: Node) -> None:
+        if is_built_in(node, "loop"):
+            # The initial value is the result after zero trips, and the body's result comes back.
+            body = node.blocks[0]
+            pairs = list(zip(node.inputs, body.results, strict=True))
+            targets = [*body.parameters, *node.outputs]
+            pairs += pairs
+        else:
+            pairs = list(zip(node.blocks[0].results, node.blocks[1].results, strict=True))
+            targets = list(node.outputs)
+        for target, pair in zip(targets, pairs, strict=True):
+            self._point(target, pair)
+
+    def _point(self, value: Value, sources: tuple[Value, ...]) -> None:
+        element = self.elements.get(value.name)
+        if element is None:
+            return
+        for source in sources:
+            target = self.elements.get(source.name)
+            if target is not None and target.kind == element.kind:
+                self._builder.point_to(element, target)
+            elif target is not None:  # Such as a list of views: one side holds the other.
+                self._escape(source)
+                self._stray(value)
+        self.sources[value.name] = sources
+
+    def _escape(self, value: Value) -> None:
+        if value.name in self.elements:
+            self._escaping.append(self.elements[value.name])
+
+    def _stray(self, value: Value) -> None:
+        self.strays.add(value.name)
+        self._escape(value)
