@@ -1,0 +1,171 @@
+"""A checked schedule for a graph, and what it costs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+
+from factfold.ir import Displayable, Graph, PathLike, format_bytes, parse_budget
+
+from ..packing import Placement
+from ..search.results import TOLERANCE
+from .errors import PlanError
+from .expansion import PartSchedules
+from .model import MemoryModel, Parts, Trace, as_model
+from .shapes import Shape
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Displayable):
+    """An order of nodes, repeats included, that has been checked to stay within ``budget`` bytes.
+
+    No schedule within the budget has an ``overhead`` below ``lower_bound``; with ``keep_order``,
+    none that keeps the order of first runs. Both are fractions of the graph's cost.
+    """
+
+    model: MemoryModel = field(compare=False)
+    part_schedules: PartSchedules
+    trace: Trace
+    budget: int
+    lower_bound: float = 0.0
+    keep_order: bool = False
+    stop_reason: str = "given"
+    peak_bound: int | None = None
+    """After a search for the smallest peak, a peak that no schedule goes below."""
+    arena: Placement | None = None
+    """An offset for each copy and workspace. Ids are (name, the step that makes it)."""
+
+    def __post_init__(self) -> None:
+        if self.peak > self.budget:
+            raise PlanError(
+                f"step {self.peak_step}: {self.schedule[self.peak_step]!r} needs {self.peak} "
+                f"bytes, which is over the budget of {self.budget}"
+            )
+
+    def __hash__(self) -> int:
+        return hash((self.part_schedules, self.budget))
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def shape(self) -> Shape:
+        return self.trace.shape
+
+    @cached_property
+    def schedule(self) -> tuple[str, ...]:
+        """The name of the node that each step runs."""
+        return tuple(chain.from_iterable(self.part_schedules))
+
+    @property
+    def memory(self) -> tuple[int, ...]:
+        """The bytes in use at each step."""
+        return self.trace.memory
+
+    @cached_property
+    def peak(self) -> int:
+        return max(self.memory, default=0)
+
+    @cached_property
+    def unplanned_peak(self) -> int:
+        """The peak of running each node once, in the graph's order."""
+        return max(self.model.trace(self.model.reference, self.shape).memory, default=0)
+
+    @property
+    def overhead(self) -> float:
+        base = self.trace.base_cost
+        return (self.trace.cost - base) / base if base else 0.0
+
+    @property
+    def gap(self) -> float:
+        """The most overhead that a better search could still save."""
+        return max(self.overhead - self.lower_bound, 0.0)
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the overhead meets its bound to 0.001 points, and a minimized peak its own."""
+        return self.gap <= TOLERANCE and (self.peak_bound is None or self.peak <= self.peak_bound)
+
+    @cached_property
+    def repeats(self) -> tuple[int, ...]:
+        """The steps that run a node again."""
+        first: dict[str, int] = {}
+        return tuple(i for i, name in enumerate(self.schedule) if first.setdefault(name, i) != i)
+
+    @property
+    def peak_step(self) -> int:
+        return self.memory.index(self.peak) if self.memory else 0
+
+    @property
+    def alive_at_peak(self) -> dict[str, int]:
+        return self.alive_at(self.peak_step)
+
+    def alive_at(self, step: int) -> dict[str, int]:
+        """Return the bytes of each value in memory at a step, largest first, without workspace."""
+        sizes, names = self.trace.sizes, self.model.buffer_names
+        alive = (buffer for buffer, first, last in self.trace.lifetimes if first <= step <= last)
+        return {names[buffer]: sizes[buffer] for buffer in sorted(alive, key=lambda b: -sizes[b])}
+
+    def save(self, path: PathLike) -> None:
+        """Write it as JSON for ``load_plan``."""
+        from .plan_files import save_plan
+
+        save_plan(self, path)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan {self.graph.name}: {len(self.schedule)} steps, peak {format_bytes(self.peak)}, "
+            f"{self.overhead:.2%} extra compute>"
+        )
+
+    def __str__(self) -> str:
+        share = f", {self.peak / self.unplanned_peak:.1%} of" if self.unplanned_peak else ","
+        verdict = "optimal" if self.optimal else f"gap {100 * self.gap:.3f} points"
+        lines = [
+            f"plan for {self.graph.name}: {len(self.schedule)} steps, {len(self.repeats)} repeats",
+            f"  peak {format_bytes(self.peak)} in a budget of {format_bytes(self.budget)}"
+            f"{share} the unplanned {format_bytes(self.unplanned_peak)}",
+            f"  extra compute {self.overhead:.3%}, lower bound {self.lower_bound:.3%} ({verdict})",
+        ]
+        if self.peak_bound is not None:
+            lines.append(f"  no peak is below {format_bytes(self.peak_bound)}")
+        if self.arena is not None:
+            lines.append(f"  fits an arena of {format_bytes(self.arena.height)}")
+        return "\n".join(lines)
+
+
+def check_plan(
+    graph: Graph | MemoryModel,
+    schedule: Sequence[str] | Sequence[Sequence[str]] | None = None,
+    budget: int | str | None = None,
+    *,
+    parts: Parts | None = None,
+    shape: Shape | None = None,
+) -> Plan:
+    """Return a given schedule as a plan, or raise PlanError at the first step that breaks a rule.
+
+    ``schedule`` is node names, or one list of them for each part; by default it is the graph's
+    own order. Nothing is searched, so the lower bound is 0.
+
+    >>> from factfold.ir import GraphBuilder
+    >>> b = GraphBuilder()
+    >>> y = b.apply("exp", b.input("x", [10]), name="y")
+    >>> check_plan(b.build(b.apply("exp", y, name="z")), ["x", "y", "y", "z"]).memory
+    (0, 40, 40, 80)
+    """
+    model = as_model(graph, parts)
+    schedules = model.reference if schedule is None else _by_part(schedule)
+    trace = model.trace(schedules, shape)
+    if budget is None:
+        return Plan(model, schedules, trace, max(trace.memory, default=0))
+    unplanned = check_plan(model, shape=shape).peak if "%" in str(budget) else 0
+    return Plan(model, schedules, trace, parse_budget(budget, unplanned))
+
+
+def _by_part(schedule: Sequence[str] | Sequence[Sequence[str]]) -> PartSchedules:
+    if not isinstance(schedule, list | tuple):
+        raise PlanError(f"a schedule is a list of node names, not {type(schedule).__name__}")
+    if schedule and all(isinstance(part, list | tuple) for part in schedule):
+        return tuple(map(tuple, schedule))
+    return (tuple(schedule),)
