@@ -56,11 +56,13 @@ def plan(
     """
     began = time.monotonic()
     options = Method(keep_order, time_limit, work_limit, seed, backend, _settings(method))
-    planner = Planner(as_model(graph, parts), shape)
+    model = as_model(graph, parts)
+    lowered = time.monotonic()
+    planner = Planner(model, shape)
     options = replace(options, endpoints=planner.endpoints(options.sublinear))
     limit = None if budget is None else parse_budget(budget, planner.unplanned.peak)
-    # Checking the answer takes about half as long as lowering the graph did.
-    options = options.remaining(began - (time.monotonic() - began) / 2)
+    # Leave time to check the answer, which takes about as long as the graph's own order did.
+    options = options.remaining(began - (time.monotonic() - lowered))
 
     def replan(limit: int | None, options: Method, previous: Plan | None) -> Plan:
         return planner.plan(limit, options, previous or start, progress)

@@ -128,7 +128,7 @@ class Plan(Displayable):
             f"{share} the unplanned {format_bytes(self.unplanned_peak)}",
             f"  extra compute {self.overhead:.3%}, lower bound {self.lower_bound:.3%} ({verdict})",
         ]
-        if self.peak_bound is not None:
+        if self.peak_bound:
             lines.append(f"  no peak is below {format_bytes(self.peak_bound)}")
         if self.arena is not None:
             lines.append(f"  fits an arena of {format_bytes(self.arena.height)}")
