@@ -1,6 +1,7 @@
 """The tensor graph: its types and nodes, the operator table, files and the NumPy interpreter."""
 
 from .aliasing import Alias, Annotation
+from .bindings import check_input_names
 from .builder import GraphBuilder
 from .editor import GraphEditor
 from .errors import GraphError
@@ -40,6 +41,7 @@ __all__ = [
     "assign_parts",
     "change_funcs",
     "check_graph",
+    "check_input_names",
     "is_built_in",
     "load_graph",
     "operator_table",

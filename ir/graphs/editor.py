@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from ..terms import Op, Term, substitute
@@ -149,6 +150,8 @@ class _Copier:
         self._changed: dict[Term, Term] = {}
         self._substitutes = dict(editor._substitutes)
         self.defined: dict[str, Value] = {}
+        self._depths: dict[str, int] = {}
+        self._depth = 0
 
     def values(self, values: Iterable[Value]) -> tuple[Value, ...]:
         return tuple(map(self._value, values))
@@ -159,10 +162,10 @@ class _Copier:
         while (new := self._substitutes.get(value.name)) is not None and new.name not in seen:
             value, seen[new.name] = new, None
             best = self.defined.get(new.name, best)
-        for name in seen:  # Shortening the chain keeps a long run of replacements linear.
-            if name == best.name:
-                break
-            self._substitutes[name] = best
+        # Shortening the chain keeps a long run of replacements linear. Past a block's end, a
+        # replacement made inside it is gone, so a chain that leads into a block stays whole.
+        if self._depths.get(best.name, 0) <= self._depths.get(next(iter(seen)), 0):
+            self._substitutes.update(dict.fromkeys(takewhile(best.name.__ne__, seen), best))
         return best
 
     def nodes(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
@@ -194,13 +197,19 @@ class _Copier:
             types, cost, workspace = infer_node(node)
             outputs = tuple(map(_retyped, node.outputs, types))
             node = replace(node, outputs=outputs, cost=cost, workspace=workspace)
-        self.defined.update((value.name, value) for value in node.outputs)
+        self._define(node.outputs)
         return node
+
+    def _define(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.defined[value.name], self._depths[value.name] = value, self._depth
 
     def _block(self, block: Block) -> Block:
         parameters = tuple(_retyped(value, self._type(value.type)) for value in block.parameters)
-        self.defined.update((value.name, value) for value in parameters)
+        self._depth += 1
+        self._define(parameters)
         fields = parameters, self.nodes(block.nodes), self.values(block.results)
+        self._depth -= 1
         for value in (*parameters, *(value for node in fields[1] for value in node.outputs)):
             self.defined.pop(value.name, None)
         return block if fields == (block.parameters, block.nodes, block.results) else Block(*fields)

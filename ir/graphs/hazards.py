@@ -37,10 +37,6 @@ class Hazards:
         storage = self._find(value.name)
         return [self._last_writes[storage]] if storage in self._last_writes else []
 
-    @property
-    def writes_inputs(self) -> bool:
-        return _ESCAPED in self._last_writes
-
     def _scan(self, nodes: Sequence[Node]) -> None:
         readers: dict[str, list[int]] = {}
         last_effect: list[int] = []

@@ -88,17 +88,19 @@ def assign_parts(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> PartAssig
     )
 
 
-def scheduled_graph(graph: Graph, assignment: PartAssignment) -> Graph:
-    """Return the nodes that the parts run, in their frozen order, with all the parts' outputs."""
+def scheduled_graph(graph: Graph, assignment: PartAssignment, *, frozen: bool = True) -> Graph:
+    """Return the nodes that the parts run, with all the parts' outputs one after another.
+
+    The nodes take their ``frozen`` order and priorities, or else keep their own.
+    """
+    runs = assignment.priorities
     nodes = []
-    for name, priority in assignment.priorities.items():
-        node = graph.node(name)
-        runs = (
-            link for link in node.links if graph.producer(link.value).name in assignment.part_of
-        )
-        nodes.append(replace(node, priority=priority, links=tuple(runs)))
+    for node in map(graph.node, runs) if frozen else (n for n in graph.nodes if n.name in runs):
+        links = tuple(link for link in node.links if graph.producer(link.value).name in runs)
+        priority = runs[node.name] if frozen else node.priority
+        nodes.append(replace(node, priority=priority, links=links))
     outputs = tuple(graph.value(name) for names in assignment.outputs for name in names)
-    return replace(graph, nodes=tuple(nodes), outputs=outputs, extra_dependencies=())
+    return replace(graph, nodes=settle_updates(nodes), outputs=outputs, extra_dependencies=())
 
 
 def _resolve(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> list[list[Value]]:
