@@ -106,7 +106,6 @@ class Method:
                 keep_order=self.keep_order,
                 time_limit=self.time_limit,
                 work_limit=self.work_limit,
-                backend=self.backend,
             )
         except KeyboardInterrupt:
             if found.peak > limit:
