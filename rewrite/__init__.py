@@ -9,3 +9,4 @@ from .plan_trees import *
 from .plans import *
 from .rules import *
 from .simplifier import *
+from .specialization import *
