@@ -10,7 +10,7 @@ def apply_plan(plan: Plan) -> Graph:
     """Return the graph whose own order is the plan's schedule, each repeat a node of its own.
 
     First runs keep their names, and a repeated random node draws what its first run drew. The
-    result has no parts: its peak is the plan's if each value is freed after its last read.
+    result has no parts: it keeps to the plan's peak if each value is freed after its last read.
 
     >>> from factfold.ir import GraphBuilder
     >>> from factfold.solver import check_plan

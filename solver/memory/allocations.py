@@ -134,7 +134,8 @@ class Allocations:
         self, node: Node, rooms: dict[str, tuple[Term, dict[str, Term]]], sizes: dict[str, Term]
     ) -> tuple[Term, dict[str, Term]]:
         """Bound all that a node's blocks hold at once, and all live copies of each storage."""
-        needs, all_copies = [], {}
+        needs = []
+        all_copies: dict[str, Term] = {}
         for block in node.blocks:
             need = [self._ceiling(node.workspace)]
             for inner in block.nodes:
@@ -172,7 +173,7 @@ class Allocations:
 
 def run_time_symbols(graph: Graph) -> set[str]:
     """Return the symbols that only a run gives values to: host scalars and loop counters."""
-    names = set()
+    names: set[str] = set()
     for node in graph.walk():
         values = (*node.outputs, *(value for block in node.blocks for value in block.parameters))
         names.update(value.name for value in values if isinstance(value.type, ScalarType))

@@ -5,6 +5,7 @@ import numbers
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from factfold.ir import UsageError
 
@@ -84,9 +85,9 @@ class Method:
     def _search(
         self, problem: Problem, budget: int | None, start: Sequence[int] | None, progress: Progress
     ) -> Solution:
-        run = minimize_peak if budget is None else search
-        return run(  # type: ignore[operator,no-any-return]
-            *((problem,) if budget is None else (problem, budget)),
+        run = minimize_peak if budget is None else partial(search, budget=budget)
+        return run(
+            problem,
             keep_order=self.keep_order,
             time_limit=self.time_limit,
             work_limit=self.work_limit,

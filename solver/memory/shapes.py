@@ -56,7 +56,7 @@ class Measure:
         amount = self._largest(term)
         if amount is None:
             amount = evaluate(term, dict.fromkeys(free_variables(term), 1) | self._values)
-        return max(amount, 0)  # type: ignore[no-any-return]
+        return max(amount, 0)
 
     def _largest(self, term: Term) -> Any:
         if term.op is Op.CONST:
