@@ -5,10 +5,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from factfold.ir import LimitError, UsageError
-
-# Leaves room to add up a few whole problems' worth of bytes in 64 bits.
-_MOST_BYTES = 2**60
+from factfold.ir import UsageError
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +51,6 @@ class Problem:
             _check_numbers(index, task, len(self.tasks))
             _link_buffers(index, task, producers)
         object.__setattr__(self, "producers", tuple(producers))
-        if sum(self.sizes) + max((task.workspace for task in self.tasks), default=0) > _MOST_BYTES:
-            raise LimitError("the buffers add up to more than 2**60 bytes: use smaller shapes")
 
     @property
     def base_cost(self) -> float:

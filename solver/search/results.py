@@ -1,5 +1,6 @@
 """What a search returns, reports on the way, or raises."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,9 +9,13 @@ from factfold.ir import NotFoundError, format_bytes
 
 StopReason = Literal["optimal", "time_limit", "work_limit", "converged", "interrupted"]
 
-# A plan is called optimal when within this share of the base cost (0.001 points) of the bound.
 TOLERANCE = 1e-5
 _NAMES_SHOWN = 6
+
+
+def good_enough(bound: float, base_cost: float) -> float:
+    """The most that repeats may cost to count as meeting a bound: 0.001 points or 1% above it."""
+    return bound + min(TOLERANCE * base_cost, 0.01 * bound)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,10 @@ class Bound:
     extra: float
     task: int | None = None
     buffers: tuple[int, ...] = ()
+
+    @property
+    def impossible(self) -> bool:
+        return self.extra == math.inf
 
 
 @dataclass(frozen=True)
@@ -44,8 +53,8 @@ class Solution:
 
     @property
     def optimal(self) -> bool:
-        """Whether ``extra`` meets the bound, to 0.001% of the cost of running each task once."""
-        return self.extra - self.bound <= TOLERANCE * (self.cost - self.extra)
+        """Whether ``extra`` meets the bound, to 0.001 points of overhead and to 1% of itself."""
+        return self.extra <= good_enough(self.bound, self.cost - self.extra)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,64 @@
+"""Simulated annealing: drives the compiled kernel in short slices, cooling between them."""
+
+import random
+import statistics
+from collections.abc import Iterator
+
+from .limits import Meter
+from .links import Candidate, Links
+from .loading import KERNEL
+
+_SLICE_MOVES = 40_000
+_LEAST_SLICES = 30
+_BATCH = 256  # the kernel adjusts its weight once in so many moves
+P = dict(p0=0.5, p1=0.7, p2=0.3, p3=1.2, p4=0.3, p5=0.1, p6=0.45, p7=0.6, p8=0.25, p9=0.05, pa=0.3)
+
+
+def anneal(
+    links: Links, start: Candidate, budget: int, rng: random.Random, meter: Meter
+) -> Iterator[tuple[list[int], bool, float]]:
+    """Cool once, over the meter's work or time, whichever ends first.
+
+    Yield each new best as (schedule, whether it fits, cost of repeats).
+    """
+    sweeps = KERNEL.get(meter.stopped)
+    if sweeps is None:
+        return
+    from .kernel.state import Struct
+
+    hot, cold = _temperatures(links, start, rng)
+    state = Struct(links, start.schedule, budget, rng.getrandbits(64))
+    # A token cost keeps free tasks from being repeated for nothing.
+    token = cold / 100
+    state.arrays["cost"] += token
+    state.best_peak = max(start.peak, budget)
+    state.best_extra = start.extra + token * (len(start.schedule) - len(links.tasks))
+    lightest = hot / (statistics.fmean(links.sizes or [1]) + 1)
+    heaviest = 10 * (hot + state.arrays["cost"].max())
+    state.weight = lightest
+    meter.interrupt = lambda: setattr(state, "stop", 1)
+    meter.spent += 5 * len(links.tasks)
+    seconds = min(meter.seconds_left, 1e9)
+    while meter.has_room():
+        done = max(meter.spent / meter.allowed, 1 - meter.seconds_left / seconds)
+        state.temperature = hot * (cold / hot) ** done
+        moves = _BATCH * max(2, 3 * state.steps // _BATCH)
+        count = max(1, int(min(_SLICE_MOVES, meter.allowed / _LEAST_SLICES) / moves))
+        state.best_slots = 0
+        sweeps(state, count, moves)
+        meter.spent += count * moves
+        # A chain stuck over budget freezes as its weight grows, so let it loose again.
+        if not lightest * 1e-9 < state.weight < heaviest:
+            state.weight = lightest / 30
+        if state.best_slots:
+            schedule = state.best_schedule()
+            extra = state.best_extra - token * (len(schedule) - len(links.tasks))
+            yield schedule, state.best_peak <= budget, extra
+
+
+def _temperatures(links: Links, start: Candidate, rng: random.Random) -> tuple[float, float]:
+    """Where to start and end. The repeats of a good plan set the scale of the costs that matter."""
+    repeats = len(start.schedule) - len(links.tasks)
+    costs = [task.cost for task in links.tasks if task.cost] or [1]
+    scale = start.extra / repeats if start.extra else statistics.median(costs)
+    return scale * rng.choice((0.1, 0.2, 0.3, 0.5)), scale * 0.02
