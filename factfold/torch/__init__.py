@@ -1,0 +1,14 @@
+"""Training PyTorch models within a byte budget, and importing their graphs."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("torch") is None:
+    raise ImportError("factfold.torch needs PyTorch 2.13: pip install 'factfold[torch]'")
+
+from .api import backend, compile
+from .errors import CaptureError
+from .importer import import_graph
+from .report import StepPlan
+from .step import CompiledStep
+
+__all__ = ["CaptureError", "CompiledStep", "StepPlan", "backend", "compile", "import_graph"]

@@ -1,0 +1,154 @@
+"""The way in through Dynamo, which turns Python into graphs and guards what it assumed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx, nn
+
+from factfold.ir import FactfoldError
+
+from . import private
+from .capture import Capture, capture_step
+from .errors import CaptureError
+from .executable import Executable
+from .report import StepPlan
+
+
+class Choice(NamedTuple):
+    """The plan for one call, and the code that follows it."""
+
+    plan: StepPlan
+    executable: Executable
+
+
+# Given a capture, a planner returns the function from its symbols' values to the choice for them.
+Planner = Callable[[Capture], Callable[[tuple[int, ...]], Choice]]
+
+
+class Captured(NamedTuple):
+    """What a call would run: its capture, its symbols' values and the way to its plan."""
+
+    capture: Capture
+    sizes: tuple[int, ...]
+    choose: Callable[[], Choice]
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What the caller of a compiled function wants of the graph that runs inside it."""
+
+    dispatch_modes: Sequence[Any] = ()
+    stop_before_running: bool = False
+
+
+class _Stopped(BaseException):
+    """Carries a `Captured` out of a compiled function before that has had any effect."""
+
+
+_request = ContextVar("request", default=_Request())  # noqa: B039 (immutable)
+_entry_numbers = count()
+
+
+class Backend:
+    """A ``torch.compile`` back end that plans each graph. ``plan`` is that of the latest call."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self.plan: StepPlan | None = None
+        self.__name__ = "factfold"
+
+    def __call__(self, graph: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        if not private.tracing_whole_graph():
+            raise CaptureError(
+                "a graph break would split the step into pieces whose budgets do not add up: "
+                "pass fullgraph=True to torch.compile, or use factfold.torch.compile"
+            )
+        try:
+            trace = private.trace_joint(graph, example_inputs)
+        except NotImplementedError as error:
+            raise CaptureError(
+                f"cannot plan the step ({error}): move that code out of the compiled module"
+            ) from error
+        capture = capture_step(trace)
+        # Planning waits for the first call, when the compiler's fake tensors are out of the way.
+        chooser = cache(lambda: self.planner(capture))
+
+        def run(inputs: list[Any]) -> list[Any]:
+            sizes, request = capture.sizes(inputs), _request.get()
+            if request.stop_before_running:
+                raise _Stopped(Captured(capture, sizes, lambda: chooser()(sizes)))
+            self.plan, executable = chooser()(sizes)
+            with private.dispatch_modes_restored(request.dispatch_modes):
+                return executable(inputs, sizes)
+
+        return trace.wrap(run)
+
+
+class Entry:
+    """Calls a module through a back end, sharing no state with any other compiled function."""
+
+    def __init__(self, module: nn.Module, backend: Backend) -> None:
+        self.module = module
+        # Dynamo keeps graphs, limits and the shapes seen so far by code object and by its name.
+        name = f"planned_step_{next(_entry_numbers)}"
+        function = FunctionType(_call.__code__.replace(co_name=name), _call.__globals__)
+        self._compiled = torch.compile(function, backend=backend, fullgraph=True)
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call the module."""
+        return self._enter(args, kwargs, stop_before_running=False)
+
+    def capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
+        """Trace this call unless an earlier trace covers it, and run nothing."""
+        try:
+            self._enter(args, kwargs, stop_before_running=True)
+        except _Stopped as stopped:
+            captured: Captured = stopped.args[0]
+            return captured
+        raise CaptureError("the module computes no tensor, so there is nothing to plan")
+
+    def _enter(self, args: Any, kwargs: Any, *, stop_before_running: bool) -> Any:
+        with private.dispatch_modes_lifted() as modes, private.dynamo_settings(), _explained():
+            token = _request.set(_Request(modes, stop_before_running))
+            try:
+                return self._compiled(self.module, args, kwargs)
+            finally:
+                _request.reset(token)
+
+
+def _call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not torch.compiler.is_dynamo_compiling():
+        raise CaptureError(
+            "Dynamo is switched off, so the step would run eagerly and outside its budget: unset "
+            "TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE and restore torch.compiler.set_stance, "
+            "or call the plain module"
+        )
+    return module(*args, **kwargs)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Turn Dynamo's failures into errors that say what they mean for the budget."""
+    try:
+        yield
+    except private.CaptureLimitError as error:
+        raise CaptureError(
+            f"the step has been traced {private.CAPTURE_LIMIT} times, because a Python value that "
+            "it reads keeps changing (TORCH_LOGS=recompiles names it): hold that value in a tensor"
+        ) from error
+    except private.TracingError as error:
+        if isinstance(own := private.backend_error(error), FactfoldError):
+            raise own from None
+        cause = str(error).split("Set TORCHDYNAMO_VERBOSE")[0].strip()
+        raise CaptureError(
+            "cannot capture the step as one graph, and budgets do not add up across a graph "
+            "break: rewrite the code named below, or move it out of the compiled module (a "
+            f"data-dependent branch can often become torch.where)\n\n{cause}"
+        ) from error

@@ -1,0 +1,89 @@
+"""Imported graphs say what real tensors do."""
+
+import pytest
+
+pytest.importorskip("torch", reason="the torch extra is not installed")
+
+import itertools
+
+import numpy as np
+import torch
+from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from factfold.ir import UsageError, evaluate, load_graph
+from factfold.solver import AliasDb, can_prove, plan
+from factfold.torch import import_graph
+from tests.torch_bridge.support import Formula, batch, mlp
+
+
+def views_and_copies(_, source):
+    x = source + 1
+    return (
+        x[:2],
+        x[2:],
+        x[:, ::2],
+        x[:, 1::2],
+        *x.chunk(2, dim=1),
+        torch.ops.aten._unsafe_view(x, [-1]),
+        nn.functional.dropout(x[2:], training=False)[1],
+        torch.einsum("ij->ji", x),
+        x.type_as(x),
+        torch.atleast_2d(x[0]),
+        torch.broadcast_tensors(x[1], x)[0],
+        x.reshape(-1),
+        x.t().reshape(-1),
+        x.clone(),
+        x.to(torch.float64),
+    )
+
+
+def test_aliasing_agrees_with_real_addresses():
+    module, x = Formula(views_and_copies), torch.ones(4, 4)
+    graph = import_graph(module, x)
+    aliases = AliasDb(graph)
+    pairs = itertools.combinations(zip(graph.outputs, module(x), strict=True), 2)
+    for (a, real_a), (b, real_b) in pairs:
+        assert aliases.may_alias(a, b) == np.shares_memory(real_a.numpy(), real_b.numpy()), (a, b)
+
+
+def test_writes_are_seen_even_where_the_schema_hides_them():
+    def forward(self, x):
+        with torch.no_grad():
+            self.count.add_(1)
+        return self.norm(x).relu_()
+
+    module = Formula(forward, norm=nn.BatchNorm1d(16), count=torch.zeros(()))
+    written = {value.name for node in import_graph(module, batch()).nodes for value in node.written}
+    assert {"b_count", "b_norm_running_mean", "b_norm_running_var", "batch_norm"} <= written
+    written = [node.written for node in import_graph(module.norm.eval(), batch()).nodes]
+    assert not any(written)
+
+
+def test_symbolic_shapes_and_their_ranges():
+    rows = torch.export.Dim("rows", min=4, max=64)
+    exported = torch.export.export(nn.Linear(16, 3), (batch(8),), dynamic_shapes=({0: rows},))
+    graph = import_graph(exported)
+    (symbol,), (output,) = graph.symbols, graph.outputs
+    assert evaluate(output.type.storage_bytes, {symbol: 10}) == 10 * 3 * 4
+    assert can_prove(output.type.storage_bytes <= 64 * 3 * 4, graph.facts)
+
+
+def test_a_traced_backward_pass_can_be_saved_and_planned(tmp_path):
+    module = mlp()
+
+    def gradients(parameters, x):
+        loss = torch.func.functional_call(module, parameters, x)
+        return torch.autograd.grad(loss, list(parameters.values()))
+
+    traced = make_fx(gradients, tracing_mode="fake")(dict(module.named_parameters()), batch())
+    graph = import_graph(traced)
+    graph.save(tmp_path / "graph.json")
+    assert load_graph(tmp_path / "graph.json").fingerprint == graph.fingerprint
+    assert plan(graph, "70%", work_limit=50_000).overhead > 0
+
+
+@pytest.mark.parametrize("source", [nn.Tanh(), torch.fx.symbolic_trace(mlp()), "model.pt"])
+def test_a_source_without_shapes_is_refused(source):
+    with pytest.raises(UsageError, match="example inputs"):
+        import_graph(source)
