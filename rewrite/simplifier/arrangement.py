@@ -117,6 +117,8 @@ class Arranger:
         if not gap or (is_number(gap) and op is not Op.SELECT):
             return add(rest, arms[(gap.get(None, 0) > 0) == (op is Op.MIN)], k)
         operands = [self.arrange(arm, depth) for arm in arms]
+        if op is not Op.SELECT and is_number(arms[0]):
+            operands.reverse()
         return add(rest, {apply(op, *like.args[:-2], *operands): k})
 
     # k*(n/c) + rest and k*(n % c) + rest, for a positive constant c.
@@ -125,11 +127,7 @@ class Arranger:
         n, c = self.sums.read(term.args[0]), positive_divisor(term)
         whole = {part: -times // c for part, times in without(n, None).items() if times % c == 0}
         free = {part: times for part, times in whole.items() if part in rest or abs(times) == 1}
-        joined = {
-            part: rest[part] // k
-            for part in without(n, None)
-            if rest.get(part, k) % k == 0 and part in rest
-        }
+        joined = {part: m // k for part, m in without(rest, None).items() if part in n and m % k == 0}
         amounts = [0, -(n.get(None, 0) // c)]
         if rest.get(None, 0) % k == 0 and self._is_modest(rest.get(None, 0) * c):
             amounts.append(rest.get(None, 0) // k)
@@ -137,15 +135,34 @@ class Arranger:
             for amount in dict.fromkeys(amounts):
                 moved = shift(inward, amount)
                 yield partial(self._quotient, add(n, moved, c), c, k, add(rest, moved, -k), depth)
+        if k < 0:
+            yield partial(self._quotient, add({None: c - 1}, n, -1), c, -k, rest, depth)
+        if k % c == 0:
+            yield partial(self._remainder, n, c, -k // c, add(rest, n, k // c), depth)
+        for other, times in rest.items():
+            if other is not None and other.op in _QUOTIENTS and times == -k:
+                if positive_divisor(other) == c:
+                    yield partial(self._difference, n, other, k, without(rest, other), depth)
+        yield from self._nested_moves(n, c, k, rest, depth)
+
+    def _difference(self, n: Sum, other: Term, k: int, rest: Sum, depth: int) -> Sum:
+        """Write ``n/c - m/c`` as ``(n - m + m % c)/c``, in which much may cancel."""
+        m, c = self.sums.read(other.args[0]), positive_divisor(other)
+        return self._quotient(self._remainder(m, c, 1, add(n, m, -1), depth), c, k, rest, depth)
+
+    def _nested_moves(self, n: Sum, c: int, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
+        """Merge the division with one in its dividend, or carry it into the arms of a choice."""
         for inner, times in n.items():
             if inner is not None and times == 1 and inner.op in _QUOTIENTS:
                 if divisor := positive_divisor(inner):
                     merged = add(self.sums.read(inner.args[0]), without(n, inner), divisor)
                     yield partial(self._quotient, merged, c * divisor, k, rest, depth)
-        if k < 0:
-            yield partial(self._quotient, add({None: c - 1}, n, -1), c, -k, rest, depth)
-        if k % c == 0:
-            yield partial(self._remainder, n, c, -k // c, add(rest, n, k // c), depth)
+            elif inner is not None and inner.op in _OPPOSITE:
+                arms = [add(without(n, inner), self.sums.read(a), times) for a in inner.args[-2:]]
+                if all(common_factor(arm) % c == 0 for arm in arms):
+                    op = inner.op if times > 0 else _OPPOSITE[inner.op]
+                    quotients = divide(arms[0], c), divide(arms[1], c)
+                    yield partial(self._choice, op, inner, quotients, k, rest, depth)
 
     def _remainder_moves(self, term: Term, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
         n, c = self.sums.read(term.args[0]), positive_divisor(term)
@@ -155,6 +172,9 @@ class Arranger:
             yield partial(
                 self._remainder, divide(n, factor), c // factor, k * factor, outside, depth
             )
+        if k < 0 or rest.get(None):
+            flipped = add({None: c - 1}, n, -1)
+            yield partial(self._remainder, flipped, c, -k, shift(rest, k * (c - 1)), depth)
         if rest:
             yield partial(self._quotient, n, c, -k * c, add(rest, n, k), depth)
 

@@ -25,6 +25,13 @@ def _head(term: Term) -> Hashable:
     return (term.op, term.sort, term.payload, *(arg.sort for arg in term.args))
 
 
+def _table(name: str, numbers: int, operands: int) -> str:
+    """Declare a table, with the rule that empties it."""
+    row = f"({name} {' '.join(f'a{place}' for place in range(numbers + operands))})"
+    declaration = f"(constructor {name} ({'i64 ' * numbers}{'E ' * operands}) E)"
+    return f"{declaration} (rule ((= e {row})) ((delete {row})) :ruleset clear)"
+
+
 def _natively(term: Term) -> str | None:
     """Return egglog's own expression for arithmetic on matched constants, if it has one.
 
@@ -60,7 +67,7 @@ def _native_tests(guard: Term) -> list[str] | None:
 class Program:
     """Rules compiled to three rule sets over one table for each operator that they mention.
 
-    ``apply`` rewrites, ``count`` only counts what ``apply`` would match, and ``record`` lists the
+    ``apply`` rewrites, ``count`` only counts the matches, all of them after each new ``Tick``, and ``record`` lists the
     matches in the tables ``Match<n>``. A rule whose guard or constants egglog cannot compute never
     rewrites: it lists its matches in ``Ask<n>``, for the prover to decide.
     """
@@ -69,6 +76,7 @@ class Program:
         self.instances = instances
         self.tables: dict[Hashable, str] = {}
         self.prototypes: dict[str, Term] = {}
+        self.other_arities: set[int] = set()
         self._number_tables: dict[str, None] = {}
         self._rules: dict[str, list[str]] = {"apply": [], "count": [], "record": []}
         for index, instance in enumerate(instances):
@@ -76,12 +84,11 @@ class Program:
 
     def declarations(self) -> str:
         """Return the commands that declare every table."""
-        lines = ["(sort E)", "(function Shared (i64) E :no-merge)"]
-        lines += [f"(constructor {name} (i64) E)" for name in self._number_tables]
-        for name, prototype in self.prototypes.items():
-            lines.append(f"(constructor {name} ({'E ' * len(prototype.args)}) E)")
+        lines = ["(sort E)", "(ruleset clear)", _table("Shared", 1, 0), _table("Tick", 1, 0)]
+        lines += [_table(name, 1, 0) for name in self._number_tables]
+        lines += [_table(name, 0, len(term.args)) for name, term in self.prototypes.items()]
         for arity in sorted({len(instance.variables) for instance in self.instances}):
-            lines += [f"(relation {kind}{arity} (i64{' E' * arity}))" for kind in ("Ask", "Match")]
+            lines += [_table(f"{kind}{arity}", 1, arity) for kind in ("Ask", "Match")]
         return "\n".join(lines)
 
     def rule_set(self, name: str) -> str:
@@ -122,7 +129,7 @@ class Program:
         action = f"(Ask{row})" if tests is None else f"(union root {result})"
         body = " ".join(query + (tests or []))
         self._rules["apply"].append(f"({body}) ({action})")
-        self._rules["count"].append(f"({body}) ()")
+        self._rules["count"].append(f"({body} (= tick (Tick time))) ()")
         if tests is not None:
             self._rules["record"].append(f"({body}) ((Match{row}))")
 
@@ -149,7 +156,6 @@ class Writer:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._places: dict[Hashable, int] = {}
-        self._arities: set[int] = set()
         self._shared = 0
         self.others: list[Term] = []
 
@@ -169,11 +175,10 @@ class Writer:
                 text = f"({' '.join([table, *(texts[arg] for arg in node.args)])})"
             if len(text) > (400 if uses[node] < 2 else 60):  # egglog's parser is recursive.
                 name = self._next_shared()
-                commands.append(f"(set {name} {text})")
+                commands.append(f"(union {name} {text})")
                 text = name
             texts[node] = text
-        commands.append(f"(set {root} {texts[terms[0]]})")
-        commands += [f"(union {root} {texts[term]})" for term in terms[1:]]
+        commands += [f"(union {root} {texts[term]})" for term in terms]
         return "\n".join(commands)
 
     def _next_shared(self) -> str:
@@ -182,9 +187,9 @@ class Writer:
 
     def _other(self, node: Term, commands: list[str]) -> str:
         arity = len(node.args)
-        if arity not in self._arities:
-            self._arities.add(arity)
-            commands.append(f"(constructor Other{arity} (i64{' E' * arity}) E)")
+        if arity not in self._program.other_arities:
+            self._program.other_arities.add(arity)
+            commands.append(_table(f"Other{arity}", 1, arity))
         place = self._places.setdefault(_head(node), len(self.others))
         if place == len(self.others):
             self.others.append(node)

@@ -14,6 +14,7 @@ from .egglog_text import NUMBER_TABLES, Program, Writer
 from .extraction import EGraphSnapshot, Extraction, Row
 
 _ENGINES_PER_THREAD = 8
+_RUNS_PER_ENGINE = 2_000  # egglog never frees the number of a class.
 _UNCOUNTED_NODES = 120  # An e-graph this small is rewritten without counting its matches first.
 _MATCHES_PER_NODE = 8  # Most matches find what is already there, so allow several for each node.
 _QUESTIONS_PER_ITERATION = 64
@@ -46,13 +47,15 @@ class _Engine:
         self.program = Program(instances)
         self.egraph = EGraph()
         self.run(self.program.declarations())
-        self._loaded: set[str] = set()
+        self.runs = 0
+        self._loaded = {"clear"}
 
-    def load(self, *rule_sets: str) -> None:
-        for name in rule_sets:
-            if name not in self._loaded:
-                self.run(self.program.rule_set(name))
-                self._loaded.add(name)
+    def iterate(self, rule_set: str) -> Any:
+        """Run a rule set once, and return egglog's report."""
+        if rule_set not in self._loaded:
+            self.run(self.program.rule_set(rule_set))
+            self._loaded.add(rule_set)
+        return self.run(f"(run {rule_set} 1)")[0].report
 
     def run(self, text: str) -> list[Any]:
         return self.egraph.run_program(*self.egraph.parse_program(text))
@@ -84,11 +87,11 @@ def saturate(
     idle = _engines.idle
     # An engine is put back only after a clean run, so Ctrl-C never leaves a half-used one behind.
     engine = idle.pop(instances, None) or _Engine(instances)
-    engine.load("apply", "count", *(["record"] if trace else []))
-    engine.run("(push)")
     saturation = _Run(engine, costs, holds, trace).saturate(seeds, limits)
-    engine.run("(pop)")
-    idle[instances] = engine
+    engine.iterate("clear")  # Ten times faster than push and pop, which copy every rule.
+    engine.runs += 1
+    if engine.runs < _RUNS_PER_ENGINE:
+        idle[instances] = engine
     if len(idle) > _ENGINES_PER_THREAD:
         del idle[next(iter(idle))]
     return saturation
@@ -126,19 +129,20 @@ class _Run:
         return Saturation(extraction.term(root), stop_reason, self._equations, snapshot)
 
     def _iterate(self, limits: Limits) -> str:
-        run = self._engine.run
+        engine = self._engine
         nodes, _ = self._sizes()
-        for _ in range(limits.iterations):
+        for iteration in range(limits.iterations):
             if limits.expired():
                 return "time limit"
             if nodes > _UNCOUNTED_NODES:
-                matches = sum(run("(run count 1)")[0].report.num_matches_per_rule.values())
+                engine.run(f"(Tick {iteration}) (delete (Tick {iteration - 1}))")
+                matches = sum(engine.iterate("count").num_matches_per_rule.values())
                 if nodes + matches // _MATCHES_PER_NODE > limits.nodes:
                     return "node limit"
             if self._trace:
-                run("(run record 1)")
+                engine.iterate("record")
                 self._record()
-            changed = run("(run apply 1)")[0].report.updated
+            changed = engine.iterate("apply").updated
             nodes, asked = self._sizes()
             if asked and nodes <= limits.nodes:
                 changed |= self._answer(limits)
@@ -151,7 +155,7 @@ class _Run:
     def _sizes(self) -> tuple[int, int]:
         """Return how many nodes there are, and how many matches that await a proof."""
         sizes = self._engine.run("(print-size)")[0].sizes
-        nodes = sum(size for name, size in sizes if not name.startswith(("Ask", "Match", "Shared")))
+        nodes = sum(size for name, size in sizes if not name.startswith(("Ask", "Match", "Shared", "Tick")))
         return nodes, sum(size for name, size in sizes if name.startswith("Ask"))
 
     def _record(self) -> None:

@@ -8,16 +8,19 @@ from factfold.ir import Term, inline_lets
 from factfold.solver import Facts, Proof
 
 from ..rules.verification import same_value
+from .decisions import Decider
+from .effort import Effort
 
 
 class Judge:
-    """Asks the cheap tiers first, and Z3 until ``calls`` questions have reached it."""
+    """Asks the cheap tiers first, and Z3 for as many questions as the effort allows."""
 
-    def __init__(self, facts: Facts, calls: int, work: int, time_limit: float | None) -> None:
+    def __init__(self, root: Term, facts: Facts, effort: Effort, time_limit: float | None) -> None:
         self.facts = facts
         self.conditions = tuple(map(inline_lets, facts.terms))
-        self._calls = calls
-        self._work = work
+        self.decider = Decider(root, facts)
+        self._calls = effort.z3_calls
+        self._work = effort.z3_work
         self._deadline = inf if time_limit is None else time.monotonic() + time_limit
 
     def expired(self) -> bool:

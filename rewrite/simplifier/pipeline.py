@@ -8,7 +8,6 @@ from factfold.solver import Facts
 from ..rules import Rule
 from .congruence import chain
 from .costs import Costs
-from .decisions import decide
 from .effort import Effort
 from .egraph import Limits, Saturation, saturate
 from .extraction import EGraphSnapshot
@@ -42,7 +41,7 @@ class Pipeline:
         self._effort = effort
         self._costs = costs
         self._trace = trace
-        self._judge = Judge(facts, effort.z3_calls, effort.z3_work, time_limit)
+        self._judge = Judge(term, facts, effort, time_limit)
         nodes = postorder(term)
         self._large = len(nodes) > _LARGE
         divisions = {node.op for node in nodes if node.sort.is_int}
@@ -65,7 +64,7 @@ class Pipeline:
         if (
             term.sort is Sort.BOOL
             and term.args
-            and (change := decide(term, self._judge.facts, None))
+            and (change := self._judge.decider.decide(term))
         ):
             term = self._record("normalize", change, change.new)
         if self._judge.expired():

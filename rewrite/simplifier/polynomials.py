@@ -11,10 +11,8 @@ from typing import Any
 
 from factfold.ir import DIVISIONS, Op, Term, apply, postorder
 
-from .sums import INDEX_SORTS, Sum, Sums, add
+from .sums import INDEX_SORTS, REMAINDERS, RING_OPS, Sum, Sums, add
 
-_RING = (Op.ADD, Op.SUB, Op.MUL)
-_REMAINDERS = (Op.MOD, Op.FLOOR_MOD, Op.TRUNC_MOD)
 _MAX_MONOMIALS = 256
 _MAX_FACTORED = 24  # Factoring cannot be interrupted for long, but it can take long.
 _MAX_SYMBOLS = 16
@@ -30,7 +28,7 @@ def _region(*roots: Term) -> list[Term]:
     inside = set(roots)
     nodes = postorder(*roots)
     for node in reversed(nodes):
-        if node in inside and node.op in _RING:
+        if node in inside and node.op in RING_OPS:
             inside.update(node.args)
     return [node for node in nodes if node in inside]
 
@@ -51,13 +49,13 @@ def equations_among(facts: Sequence[Term]) -> list[Term]:
 def polynomial_parts(term: Term, equations: Sequence[Term]) -> Iterator[tuple[Term, list[Term]]]:
     """Yield the subterms on which polynomial algebra may gain, each with the equations about it."""
     nodes = postorder(term)
-    outermost = {term, *(arg for node in nodes if node.op not in _RING for arg in node.args)}
+    outermost = {term, *(arg for node in nodes if node.op not in RING_OPS for arg in node.args)}
     regions = [(equation, _region(equation)) for equation in equations]
     for node in nodes:
         divides = node.op in DIVISIONS and node.args[1].op is not Op.CONST
-        if node.sort in INDEX_SORTS and (divides or (node.op in _RING and node in outermost)):
+        if node.sort in INDEX_SORTS and (divides or (node.op in RING_OPS and node in outermost)):
             region = _region(*node.args) if divides else _region(node)
-            symbols = {part for part in region if part.op not in (*_RING, Op.CONST)}
+            symbols = {part for part in region if part.op not in (*RING_OPS, Op.CONST)}
             related = [pair for pair in regions if len(symbols.intersection(pair[1])) > 1]
             parts = [*region, *(part for _, other in related for part in other)]
             if sum(map(_is_product, parts)) > (not divides):
@@ -96,7 +94,7 @@ class _Ring:
 
         nodes = _region(*terms)
         self._sums = Sums(terms[0].sort)
-        self._symbols = [node for node in nodes if node.op not in (*_RING, Op.CONST)]
+        self._symbols = [node for node in nodes if node.op not in (*RING_OPS, Op.CONST)]
         if not 0 < len(self._symbols) <= _MAX_SYMBOLS:
             raise OverflowError
         ring = PolyRing([f"s{place}" for place in range(len(self._symbols))], ZZ)
@@ -104,7 +102,7 @@ class _Ring:
         for node in nodes:
             if node.op is Op.CONST:
                 self.read[node] = ring(node.payload)
-            elif node.op in _RING:
+            elif node.op in RING_OPS:
                 a, b = (self.read[arg] for arg in node.args)
                 value = a * b if node.op is Op.MUL else a + b if node.op is Op.ADD else a - b
                 if len(value) > _MAX_MONOMIALS or max(map(sum, value), default=0) > _MAX_DEGREE:
@@ -127,15 +125,15 @@ class _Ring:
             return
         (whole,), rest = dividend.div([divisor])
         part = apply(op, self._write(rest), self._write(divisor)) if rest else self._sums.number(0)
-        yield part if op in _REMAINDERS else self._write(whole) + part
-        if op not in _REMAINDERS:
+        yield part if op in REMAINDERS else self._write(whole) + part
+        if op not in REMAINDERS:
             yield self._write(whole)
         else:
             yield self._write(rest)
         common, top, bottom = dividend.cofactors(divisor)
         if common != 1:
             part = apply(op, self._write(top), self._write(bottom))
-            yield part * self._write(common) if op in _REMAINDERS else part
+            yield part * self._write(common) if op in REMAINDERS else part
 
     def _write(self, polynomial: Any) -> Term:
         total: Sum = {}

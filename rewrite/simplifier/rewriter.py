@@ -20,14 +20,12 @@ from factfold.solver import Proof, prove
 from ..rules.matching import fold_constants
 from .arrangement import Arranger, positive_divisor
 from .costs import Costs
-from .decisions import decide
 from .judge import Judge
 from .rulebook import Rulebook
 from .steps import Change
-from .sums import INDEX_SORTS, Sum, add, shift
+from .sums import INDEX_SORTS, RING_OPS, Sum, add, shift
 
-_LINEAR = (Op.ADD, Op.SUB, Op.MUL)
-_ARRANGED = (*_LINEAR, Op.MIN, Op.MAX, Op.SELECT)
+_ARRANGED = (*RING_OPS, Op.MIN, Op.MAX, Op.SELECT)
 _AS_FLOOR = {Op.DIV: Op.FLOOR_DIV, Op.MOD: Op.FLOOR_MOD}
 _NEGATED = {Op.EQ: Op.NE, Op.NE: Op.EQ}
 _DEFERRED_COST = 48  # A sum inside a sum waits for the outer one, unless it costs more than this.
@@ -62,12 +60,12 @@ class Rewriter:
         """Return a term that equals ``term``."""
         nodes = postorder(term)
         uses = Counter(arg for node in nodes for arg in node.args)
-        in_sums = {arg for node in nodes if node.op in _LINEAR for arg in node.args}
+        in_sums = {arg for node in nodes if node.op in RING_OPS for arg in node.args}
         done: dict[Term, Term] = {}
         for node in nodes:
             new = rebuild(node, [done[arg] for arg in node.args])
             if (node.args or node in self._constrained) and node.op is not Op.CONST:
-                waits = node in in_sums and uses[node] == 1 and node.op in _LINEAR
+                waits = node in in_sums and uses[node] == 1 and node.op in RING_OPS
                 key = (new, waits and self._costs(new) <= _DEFERRED_COST)
                 if key not in self._changes:
                     self._changes[key] = list(self._improvements(*key))
@@ -102,7 +100,7 @@ class Rewriter:
                 term = new
         if term.op is not Op.CONST and self._costs(term) <= _DECIDED_COST:
             arranger = self._arrangers.get(term.sort)
-            change = decide(term, self._judge.facts, arranger and arranger.sums)
+            change = self._judge.decider.decide(term, arranger and arranger.sums)
             if change and self._costs.at_most(change.new, term):
                 yield change
 

@@ -17,6 +17,8 @@ _Piece: TypeAlias = tuple[bool, Term]
 """Whether a term is added or subtracted, and the term."""
 
 INDEX_SORTS = (Sort.INT32, Sort.INT64)
+RING_OPS = (Op.ADD, Op.SUB, Op.MUL)
+REMAINDERS = (Op.MOD, Op.FLOOR_MOD, Op.TRUNC_MOD)
 
 _MAX_WIDTH = 32  # A wider sum counts as one operand, which keeps long chains linear in time.
 _FLIPPED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.EQ: Op.EQ, Op.NE: Op.NE}
@@ -80,7 +82,7 @@ class Sums:
     def _open(self, term: Term) -> Sum:
         if term.op is Op.CONST:
             return shift({}, term.payload)
-        if term.op not in (Op.ADD, Op.SUB, Op.MUL):
+        if term.op not in RING_OPS:
             return {term: 1}
         left, right = map(self.read, term.args)
         if term.op is not Op.MUL:
