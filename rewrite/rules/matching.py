@@ -100,6 +100,13 @@ class Instance:
             return None
         return substitute(self.result, {**binding, **computed})
 
+    def folded_result(self, binding: Binding) -> Term | None:
+        """Return the result with every operator on constants computed, or None if one overflows."""
+        try:
+            return _evaluated(self.result, binding)
+        except EvaluationError:
+            return None
+
     def allows(self, binding: Binding, holds: Callable[[Term], bool]) -> bool:
         """Tell whether the guard is true, or is proved by ``holds``."""
         try:
@@ -110,7 +117,10 @@ class Instance:
 
 
 def _evaluated(part: Term, binding: Binding) -> Term:
-    return fold(part, lambda node, args: binding.get(node, fold_constants(rebuild(node, args))))
+    return fold(
+        part,
+        lambda node, args: fold_constants(rebuild(node, args)) if args else binding.get(node, node),
+    )
 
 
 def _fits(pattern: Term, term: Term) -> bool:

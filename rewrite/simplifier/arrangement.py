@@ -127,7 +127,9 @@ class Arranger:
         n, c = self.sums.read(term.args[0]), positive_divisor(term)
         whole = {part: -times // c for part, times in without(n, None).items() if times % c == 0}
         free = {part: times for part, times in whole.items() if part in rest or abs(times) == 1}
-        joined = {part: m // k for part, m in without(rest, None).items() if part in n and m % k == 0}
+        joined = {
+            part: m // k for part, m in without(rest, None).items() if part in n and m % k == 0
+        }
         amounts = [0, -(n.get(None, 0) // c)]
         if rest.get(None, 0) % k == 0 and self._is_modest(rest.get(None, 0) * c):
             amounts.append(rest.get(None, 0) // k)

@@ -47,7 +47,3 @@ class Costs:
             if complete:
                 known[stack.pop()] = min(total, HUGE)
         return known[term]
-
-    def at_most(self, new: Term, old: Term) -> bool:
-        """Tell whether ``new`` is certain to cost no more than ``old``."""
-        return self(new) <= self(old) and self(new) < HUGE

@@ -23,7 +23,7 @@ class Effort:
     """Shrinking ends when this many of its guesses have not been proved."""
     z3_calls: int = 3
     """How many questions may reach Z3."""
-    z3_work: int = 30_000
+    z3_work: int = 100_000
     """Z3's ``work_limit`` for each of them."""
     iterations: int = 3
     """How many times the e-graph applies the rules."""
@@ -32,7 +32,7 @@ class Effort:
     piece_size: int = 200
     """A larger tree is searched in pieces of at most this size."""
     pieces: int = 16
-    """How many searches there may be: one for each piece, and one more after the e-graph gains."""
+    """How many of those pieces are searched, the largest first."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

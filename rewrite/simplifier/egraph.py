@@ -155,7 +155,9 @@ class _Run:
     def _sizes(self) -> tuple[int, int]:
         """Return how many nodes there are, and how many matches that await a proof."""
         sizes = self._engine.run("(print-size)")[0].sizes
-        nodes = sum(size for name, size in sizes if not name.startswith(("Ask", "Match", "Shared", "Tick")))
+        nodes = sum(
+            size for name, size in sizes if not name.startswith(("Ask", "Match", "Shared", "Tick"))
+        )
         return nodes, sum(size for name, size in sizes if name.startswith("Ask"))
 
     def _record(self) -> None:

@@ -23,8 +23,9 @@ from ..rules.rule import Rules
 from ..rules.verification import require_proof
 from .costs import HUGE, Costs, OperatorCosts
 from .effort import Effort, as_effort
-from .pipeline import Pipeline
-from .steps import Explanation
+from .judge import Judge
+from .pipeline import LARGE, Pipeline
+from .steps import Explanation, Journal
 
 
 class ContradictionError(FactfoldError, ValueError):
@@ -43,7 +44,7 @@ def simplify(
 ) -> Term:
     """Return a term of the same type that equals ``expr`` wherever the facts hold.
 
-    The result never costs more than ``expr``, and is ``expr`` itself if nothing cheaper is found.
+    The result never costs more than ``expr``, and is ``expr`` itself if nothing simpler is found.
     The cost is the number of nodes as a tree; ``costs`` gives operators other weights than 1.
     ``effort`` is ``"fast"``, ``"normal"``, ``"thorough"`` or an ``Effort``. ``rules`` are used
     beside the shipped ones once Z3 has proved them, and ``trusted`` ones without a proof. After
@@ -95,14 +96,30 @@ def _run(
     written, facts = _read(expr, given)
     term = inline_lets(written)
     _check_constants(term)
-    pipeline = Pipeline(term, facts, limits, extra, costs, time_limit, trace)
-    result, steps = pipeline.run(), tuple(pipeline.steps)
-    if result is term or costs(term) <= costs(result) < HUGE:
-        result, steps = written, ()
-    prices = costs(term), costs(inline_lets(result))
+    journal = Journal(with_terms=len(postorder(term)) <= LARGE) if trace else None
+    pipeline = Pipeline(term, Judge(term, facts, limits, time_limit), limits, extra, costs, journal)
+    result = pipeline.run()
+    if not _is_simpler(result, term, costs):
+        result, journal = term, None
     return Explanation(
-        written, facts.terms, result, steps, pipeline.stop_reason, *prices, pipeline.snapshot
+        input=written,
+        given=facts.terms,
+        result=written if result is term else result,
+        steps=tuple(journal.steps) if journal else (),
+        stop_reason=pipeline.stop_reason,
+        input_cost=costs(term),
+        result_cost=costs(result),
+        egraph=pipeline.snapshot,
     )
+
+
+def _is_simpler(new: Term, old: Term, costs: Costs) -> bool:
+    """Tell whether ``new`` costs less, or as much with constants in the place of variables."""
+    if new is old or costs(new) != costs(old):
+        return costs(new) < costs(old)
+    by_variables = Costs({Op.VAR: 2, Op.CALL: 2})
+    # Above HUGE the totals say nothing, but there the only steps taken are those that must gain.
+    return costs(old) == HUGE or by_variables(new) < by_variables(old)
 
 
 def _usable(rules: Rules, trusted: Rules) -> tuple[Rule, ...]:

@@ -150,6 +150,7 @@ def _extremes(sums: Sums, parts: list[Term], matrix: Vector, values: Vector) -> 
     gaps = values - arms
     for op, offsets in ((Op.MIN, gaps.max(axis=1)), (Op.MAX, gaps.min(axis=1))):
         loose = (gaps != offsets[:, None]).astype(np.float32)
+        loose[~loose.any(axis=1)] = 1  # An arm that is never loose needs no partner.
         for pair in _first_pairs(np.triu(loose @ loose.T == 0, 1)):
             chosen = (
                 _combination(sums, offsets[i], *([(parts[(i - 1) // 2], i % 2 or -1)] if i else []))

@@ -1,15 +1,19 @@
 """The simplifier's questions to the prover, within one allowance of work and time."""
 
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import inf
 
-from factfold.ir import Term, inline_lets
+from factfold.ir import Op, Term, apply, inline_lets, rebuild, var
 from factfold.solver import Facts, Proof
 
 from ..rules.verification import same_value
 from .decisions import Decider
 from .effort import Effort
+
+_NARROW_WINDOW, _WIDE_WINDOW = 24, 256
 
 
 class Judge:
@@ -19,6 +23,7 @@ class Judge:
         self.facts = facts
         self.conditions = tuple(map(inline_lets, facts.terms))
         self.decider = Decider(root, facts)
+        self._no_facts = Facts()
         self._calls = effort.z3_calls
         self._work = effort.z3_work
         self._deadline = inf if time_limit is None else time.monotonic() + time_limit
@@ -34,10 +39,44 @@ class Judge:
         facts = self.facts.assume(conditions) if conditions else self.facts
         return self._prove(facts, same_value(old, new))
 
-    def _prove(self, facts: Facts, claim: Term) -> Proof:
+    def identical(self, old: Term, new: Term, *, with_z3: bool) -> Proof:
+        """Try to prove two terms equal everywhere, in a time that does not grow with their depth."""
+        claim = apply(Op.EQ, old, new)
+        general = _generalized(claim, _NARROW_WINDOW)
+        if general is not claim:
+            if proof := self._no_facts.prove(general, work_limit=0):
+                return proof
+            general = _generalized(claim, _WIDE_WINDOW)
+        return self._prove(self._no_facts, general, with_z3=with_z3)
+
+    def _prove(self, facts: Facts, claim: Term, *, with_z3: bool = True) -> Proof:
         proof = facts.prove(claim, work_limit=0)
-        if proof.status != "unknown" or not self._calls or self.expired():
+        if proof.status != "unknown" or not with_z3 or not self._calls or self.expired():
             return proof
         self._calls -= 1
         left = None if self._deadline == inf else max(0, self._deadline - time.monotonic())
         return facts.prove(claim, work_limit=self._work, time_limit=left)
+
+
+def _generalized(claim: Term, window: int) -> Term:
+    """Keep the ``window`` operators nearest the root, and put variables for what lies below."""
+    kept = dict.fromkeys(islice(_breadth_first(claim), window))
+    below = dict.fromkeys(arg for node in kept for arg in node.args if arg.args and arg not in kept)
+    done = {node: var(f"subterm {place}", node.sort) for place, node in enumerate(below)}
+    stack = [claim] if below else []
+    while stack:
+        if pending := [arg for arg in stack[-1].args if arg.args and arg not in done]:
+            stack += pending
+        else:
+            node = stack.pop()
+            done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])
+    return done.get(claim, claim)
+
+
+def _breadth_first(root: Term) -> Iterator[Term]:
+    seen, queue = {root}, deque([root])
+    while queue:
+        yield (node := queue.popleft())
+        fresh = [arg for arg in dict.fromkeys(node.args) if arg.args and arg not in seen]
+        seen.update(fresh)
+        queue += fresh

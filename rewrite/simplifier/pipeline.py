@@ -1,93 +1,86 @@
-"""The order of the stages, and the record of their steps."""
-
-from collections.abc import Callable
+"""The order of the stages."""
 
 from factfold.ir import Op, Sort, Term, postorder, substitute
-from factfold.solver import Facts
 
 from ..rules import Rule
 from .congruence import chain
 from .costs import Costs
 from .effort import Effort
-from .egraph import Limits, Saturation, saturate
+from .egraph import Limits, saturate
 from .extraction import EGraphSnapshot
 from .judge import Judge
 from .polynomials import equal_forms, equations_among, polynomial_parts
 from .rewriter import Rewriter, is_undefined
 from .rulebook import rulebook_for
-from .steps import Change, Step, replace_at, spine, step_for
+from .steps import Change, Journal, replace_at, spine
 
-_LARGE = 2_000  # With more distinct nodes, the bottom-up pass does only its cheapest work.
+LARGE = 2_000
+"""With more distinct nodes than this, the bottom-up pass does only its cheapest work."""
+
 _MAX_PASSES = 3
+_SMALLEST_PIECE = 4
+_SEEDS_EQUAL = "equal by the steps above"
 
 
 class Pipeline:
-    """One simplification. With ``trace``, it keeps its steps and its last e-graph."""
+    """One simplification. With a journal, it records its steps and keeps its last e-graph."""
 
     def __init__(
         self,
         term: Term,
-        facts: Facts,
+        judge: Judge,
         effort: Effort,
         rules: tuple[Rule, ...],
         costs: Costs,
-        time_limit: float | None,
-        trace: bool,
+        journal: Journal | None,
     ) -> None:
-        self.steps: list[Step] = []
-        self.stop_reason = "minimal" if effort.iterations else "effort"
+        self.stop_reason = "effort"
         self.snapshot: EGraphSnapshot | None = None
         self._input = term
+        self._judge = judge
         self._effort = effort
         self._costs = costs
-        self._trace = trace
-        self._judge = Judge(term, facts, effort, time_limit)
+        self._journal = journal
         nodes = postorder(term)
-        self._large = len(nodes) > _LARGE
-        divisions = {node.op for node in nodes if node.sort.is_int}
-        floor = divisions.isdisjoint((Op.DIV, Op.MOD)) and not divisions.isdisjoint(
-            (Op.FLOOR_DIV, Op.FLOOR_MOD)
-        )
         sorts = frozenset({Sort.BOOL, *(node.sort for node in nodes)})
         self._rules = rulebook_for(rules, sorts, tuple(costs.weights.items()))
-        depth = 0 if self._large else effort.depth
-        self._rewriter = Rewriter(self._rules, costs, self._judge, depth, floor)
-        self._whole: Callable[[Term], Term] = lambda piece: piece
+        used = {node.op for node in nodes if node.sort.is_int}
+        floor = not used & {Op.DIV, Op.MOD} and bool(used & {Op.FLOOR_DIV, Op.FLOOR_MOD})
+        depth = effort.depth if len(nodes) <= LARGE else 0
+        self._rewriter = Rewriter(self._rules, costs, judge, depth, floor)
 
     def run(self) -> Term:
-        """Return the cheapest term found, which is the input itself unless it costs less."""
-        term = self._normalize(self._input)
-        if self._effort.pieces and (
-            self._effort.iterations or self._effort.failed_guesses or self._effort.polynomials
-        ):
+        """Return the cheapest term found."""
+        effort, term = self._effort, self._normalize(self._input)
+        if effort.pieces and (effort.polynomials or effort.failed_guesses or effort.iterations):
             term = self._search_pieces(term)
-        if (
-            term.sort is Sort.BOOL
-            and term.args
-            and (change := self._judge.decider.decide(term))
-        ):
+        if term.sort is Sort.BOOL and term.args and (change := self._judge.decider.decide(term)):
             term = self._record("normalize", change, change.new)
-        if self._judge.expired():
+        if self._is_minimal(term):
+            self.stop_reason = "minimal"
+        elif self._judge.expired():
             self.stop_reason = "time limit"
         return term
 
-    def _record(self, stage: str, change: Change, piece: Term) -> Term:
-        if self._trace:
-            self.steps.append(step_for(stage, change, None if self._large else self._whole(piece)))
-        return piece
+    def _record(self, stage: str, change: Change, term: Term) -> Term:
+        if self._journal:
+            self._journal.record(stage, change, lambda: term)
+        return term
+
+    def _is_minimal(self, term: Term) -> bool:
+        weights = self._costs.weights
+        return self._costs(term) <= min(weights[Op.CONST], weights[Op.VAR], weights[Op.CALL])
+
+    def _improves(self, new: Term, old: Term) -> bool:
+        """Tell whether ``new`` is cheaper, and has no overflow of constants that ``old`` lacks."""
+        if self._costs(new) >= self._costs(old):
+            return False
+        return set(filter(is_undefined, postorder(new))) <= set(postorder(old))
 
     def _normalize(self, term: Term) -> Term:
         for _ in range(_MAX_PASSES):
-            start, done = term, {}
-
-            def log(
-                node: Term, change: Change, start: Term = start, done: dict[Term, Term] = done
-            ) -> None:
-                done[node] = change.new
-                self._record("normalize", change, start if self._large else substitute(start, done))
-
-            term = self._rewriter.rewrite(start, log if self._trace else None)
-            if self._costs(term) == self._costs(start) or self._judge.expired():
+            start, term = term, self._rewriter.rewrite(term, self._journal)
+            if term is start or self._costs(term) == self._costs(start):
                 break
         return term
 
@@ -96,67 +89,53 @@ class Pipeline:
         sizes, limit = Costs(), self._effort.piece_size
         if sizes(term) <= limit:
             return self._search(term, self._input if sizes(self._input) <= limit else term)
-        parents = [node for node in postorder(term) if sizes(node) > limit]
-        pieces = dict.fromkeys(
-            arg for node in parents for arg in node.args if 3 < sizes(arg) <= limit
-        )
+        operands = (arg for node in postorder(term) if sizes(node) > limit for arg in node.args)
+        pieces = dict.fromkeys(arg for arg in operands if _SMALLEST_PIECE <= sizes(arg) <= limit)
         found: dict[Term, Term] = {}
         for piece in sorted(pieces, key=sizes, reverse=True)[: self._effort.pieces]:
-            self._whole = lambda new, piece=piece: substitute(term, found | {piece: new})  # type: ignore[misc]
+            if self._journal:
+                self._journal.context = (term, found, piece)
             found[piece] = self._search(piece, piece)
-        self._whole = lambda piece: piece
-        self.stop_reason = "node limit" if self._effort.iterations else "effort"
+        if self._journal:
+            self._journal.context = None
+        self.stop_reason = "node limit"
         searched = substitute(term, found)
         return term if searched is term else self._normalize(searched)
 
     def _search(self, term: Term, original: Term) -> Term:
-        effort = self._effort
-        if effort.polynomials:
-            term = self._use_sympy(term)
-        term = self._shrink(term, original)
-        if effort.iterations and not self._is_minimal(term):
+        term = self._shrink(self._use_sympy(term), original)
+        if self._effort.iterations and not self._is_minimal(term) and not self._judge.expired():
             saturated = self._saturate(term, original)
             if saturated is not term:
                 term = self._shrink(self._normalize(saturated), original)
         return term
 
-    def _is_minimal(self, term: Term) -> bool:
-        return not term.args and self._costs(term) <= min(
-            self._costs.weights[op] for op in (Op.CONST, Op.VAR, Op.CALL)
-        )
-
-    def _improves(self, new: Term, old: Term) -> bool:
-        return self._costs(new) < self._costs(old) and not _undefined_parts(new) - _undefined_parts(
-            old
-        )
-
     def _use_sympy(self, term: Term) -> Term:
         equations = equations_among(self._judge.conditions)
         tried: set[Term] = set()
-        while len(tried) < self._effort.polynomials and not self._judge.expired():
+        for _ in range(self._effort.polynomials):
             fresh = (found for found in polynomial_parts(term, equations) if found[0] not in tried)
             part, related = next(fresh, (None, []))
-            if part is None:
+            if part is None or self._judge.expired():
                 break
             tried.add(part)
-            forms = sorted(map(self._rewriter.rewrite, equal_forms(part, related)), key=self._costs)
-            for new in dict.fromkeys(forms):
+            forms = dict.fromkeys(map(self._rewriter.rewrite, equal_forms(part, related)))
+            for new in sorted(forms, key=self._costs):
                 changed = substitute(term, {part: new})
                 if self._improves(changed, term) and (proof := self._judge.equal(part, new)):
                     tried.add(new)
-                    term = self._normalize(
-                        self._record("sympy", Change(part, new, proof=proof), changed)
-                    )
+                    self._record("sympy", Change(part, new, proof=proof), changed)
+                    term = self._normalize(changed)
                     break
         return term
 
     def _shrink(self, term: Term, original: Term) -> Term:
-        if not self._effort.failed_guesses or not term.args:
+        if not self._effort.failed_guesses or not term.args or self._judge.expired():
             return term
         from .shrinking import Shrinker
 
-        shrinker = Shrinker([term, original], self._judge, self._costs)
-        while term.args and (found := shrinker.shrink(term, self._effort.failed_guesses)):
+        shrinker = Shrinker([term, original], self._judge, self._costs, self._effort.failed_guesses)
+        while term.args and (found := shrinker.shrink(term)):
             path, change = found
             changed = replace_at(term, path, change.new)
             if not self._improves(changed, term):
@@ -165,26 +144,16 @@ class Pipeline:
         return term
 
     def _saturate(self, term: Term, original: Term) -> Term:
-        judge, effort = self._judge, self._effort
-        limits = Limits(effort.iterations, effort.nodes, judge.expired)
+        judge, trace = self._judge, self._journal is not None
+        limits = Limits(self._effort.iterations, self._effort.nodes, judge.expired)
         seeds = list(dict.fromkeys([term, original]))
         found = saturate(
-            seeds, self._rules.instances, self._costs, judge.holds, limits, trace=self._trace
+            seeds, self._rules.instances, self._costs, judge.holds, limits, trace=trace
         )
         self.stop_reason, self.snapshot = found.stop_reason, found.snapshot
         if not self._improves(found.best, term):
             return term
-        if self._trace:
-            self._record_chain(term, found)
+        for path, new, equation in chain(term, found.best, found.equations) if trace else ():
+            change = Change(spine(term, path)[-1], new, equation.rule, reason=_SEEDS_EQUAL)
+            term = self._record("egglog", change, replace_at(term, path, new))
         return found.best
-
-    def _record_chain(self, term: Term, found: Saturation) -> None:
-        for path, new, equation in chain(term, found.best, found.equations):
-            old, term = spine(term, path)[-1], replace_at(term, path, new)
-            self._record(
-                "egglog", Change(old, new, equation.rule, reason="equal by the steps above"), term
-            )
-
-
-def _undefined_parts(term: Term) -> set[Term]:
-    return set(filter(is_undefined, postorder(term)))

@@ -1,9 +1,8 @@
 """The bottom-up pass: constants are folded, rules that lower the cost applied, sums arranged."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from itertools import islice
 
 from factfold.ir import (
     COMPARISONS,
@@ -13,16 +12,15 @@ from factfold.ir import (
     apply,
     postorder,
     rebuild,
-    var,
+    substitute,
 )
-from factfold.solver import Proof, prove
 
 from ..rules.matching import fold_constants
 from .arrangement import Arranger, positive_divisor
 from .costs import Costs
 from .judge import Judge
 from .rulebook import Rulebook
-from .steps import Change
+from .steps import Change, Journal
 from .sums import INDEX_SORTS, RING_OPS, Sum, add, shift
 
 _ARRANGED = (*RING_OPS, Op.MIN, Op.MAX, Op.SELECT)
@@ -31,17 +29,12 @@ _NEGATED = {Op.EQ: Op.NE, Op.NE: Op.EQ}
 _DEFERRED_COST = 48  # A sum inside a sum waits for the outer one, unless it costs more than this.
 _DECIDED_COST = 128  # Asking about each node of a deep term would take quadratic time.
 _MAX_RULES_A_NODE = 16
-_PROOF_WINDOWS = (16, 256)
-
-Log = Callable[[Term, Change], None]
-"""Told each change, with the input's subterm that it belongs to."""
 
 
 class Rewriter:
     """Rewrites terms in time linear in their distinct nodes, and never raises their cost.
 
-    With ``floor``, divisions by
-    positive constants are written as floor divisions, as the input wrote them.
+    With ``floor``, divisions by positive constants are written as floor divisions.
     """
 
     def __init__(
@@ -56,28 +49,32 @@ class Rewriter:
         self._arrangers = {sort: Arranger(sort, costs, floor=floor) for sort in INDEX_SORTS}
         self._changes: dict[Hashable, list[Change]] = {}
 
-    def rewrite(self, term: Term, log: Log | None = None) -> Term:
+    def rewrite(self, term: Term, journal: Journal | None = None) -> Term:
         """Return a term that equals ``term``."""
         nodes = postorder(term)
         uses = Counter(arg for node in nodes for arg in node.args)
         in_sums = {arg for node in nodes if node.op in RING_OPS for arg in node.args}
         done: dict[Term, Term] = {}
         for node in nodes:
-            new = rebuild(node, [done[arg] for arg in node.args])
-            if (node.args or node in self._constrained) and node.op is not Op.CONST:
+            if self._judge.expired():
+                return substitute(term, done)
+            done[node] = new = rebuild(node, [done[arg] for arg in node.args])
+            if new is not node and is_undefined(new):
+                done[node] = node  # Its operands stay as they were, rather than overflow.
+                if journal:
+                    undone = Change(new, node, reason="undone: the constants overflow")
+                    journal.record("normalize", undone, lambda: substitute(term, done))
+            elif node.args or (node in self._constrained and node.op is not Op.CONST):
                 waits = node in in_sums and uses[node] == 1 and node.op in RING_OPS
                 key = (new, waits and self._costs(new) <= _DEFERRED_COST)
                 if key not in self._changes:
                     self._changes[key] = list(self._improvements(*key))
                 for change in self._changes[key]:
-                    new = change.new
-                    if log:
-                        log(node, change)
-                if is_undefined(new):
-                    new = node
-            if new.sort in INDEX_SORTS:
-                self._arrangers[new.sort].sums.read(new)  # From the leaves up, it never recurses.
-            done[node] = new
+                    done[node] = change.new
+                    if journal:
+                        journal.record("normalize", change, lambda: substitute(term, done))
+            if node.sort in INDEX_SORTS:
+                self._arrangers[node.sort].sums.read(done[node])  # So that it never recurses far.
         return done[term]
 
     def _improvements(self, term: Term, waits: bool) -> Iterator[Change]:
@@ -86,33 +83,36 @@ class Rewriter:
                 if (value := fold_constants(term)) is not term:
                     yield Change(term, value)
                     return
-            change = self._by_rule(term)
-            if change is None:
+            if (change := self._by_rule(term)) is None:
                 break
             yield change
             term = change.new
-        if waits:
-            return
-        with suppress(OverflowError):
-            new = self._arranged(term)
-            if new is not term and self._is_better(new, term) and (proof := _prove(term, new)):
-                yield Change(term, new, proof=proof)
-                term = new
-        if term.op is not Op.CONST and self._costs(term) <= _DECIDED_COST:
+        if not waits and term.args and (change := self._by_arranging(term)):
+            yield change
+            term = change.new
+        if not waits and term.op is not Op.CONST and self._costs(term) <= _DECIDED_COST:
             arranger = self._arrangers.get(term.sort)
-            change = self._judge.decider.decide(term, arranger and arranger.sums)
-            if change and self._costs.at_most(change.new, term):
+            change = self._judge.decider.decide(term, arranger.sums if arranger else None)
+            if change and self._costs(change.new) <= self._costs(term):
                 yield change
 
-    def _is_better(self, new: Term, old: Term) -> bool:
+    def _by_arranging(self, term: Term) -> Change | None:
+        try:
+            new = self._arranged(term)
+        except OverflowError:
+            return None
+        price = self._costs(term)
+        gain = price - self._costs(new)
         # A tie is worth its proof only in a small term, where one spelling helps later matches.
-        gain = self._costs(old) - self._costs(new)
-        return gain > 0 or (gain == 0 and self._costs(old) <= _DEFERRED_COST)
+        if new is term or gain < 0 or (gain == 0 and price > _DEFERRED_COST):
+            return None
+        proof = self._judge.identical(term, new, with_z3=gain > 0)
+        return Change(term, new, proof=proof) if proof else None
 
     def _by_rule(self, term: Term) -> Change | None:
         for instance, always_cheaper in self._rules.candidates(term):
             for binding in instance.matches(term):
-                new = instance.result_for(binding)
+                new = instance.folded_result(binding)
                 if new is not None and (always_cheaper or self._costs(new) < self._costs(term)):
                     if instance.allows(binding, self._judge.holds):
                         return Change(term, new, instance.rule)
@@ -164,40 +164,3 @@ def is_undefined(term: Term) -> bool:
     except EvaluationError:
         return True
     return False
-
-
-def _prove(old: Term, new: Term) -> Proof | None:
-    """Prove two terms equal without Z3 or facts, looking only at the nodes nearest their roots."""
-    claim = apply(Op.EQ, old, new)
-    for window in _PROOF_WINDOWS:
-        general = _generalized(claim, window)
-        proof = prove(general, work_limit=0)
-        if proof.status == "proved":
-            return proof
-        if general is claim:
-            break
-    return None
-
-
-def _generalized(claim: Term, window: int) -> Term:
-    """Keep the ``window`` operators nearest the root, and put variables for what lies below."""
-    kept = dict.fromkeys(islice(_breadth_first(claim), window))
-    below = dict.fromkeys(arg for node in kept for arg in node.args if arg.args and arg not in kept)
-    done = {node: var(f"subterm {place}", node.sort) for place, node in enumerate(below)}
-    stack = [claim] if below else []
-    while stack:
-        if pending := [arg for arg in stack[-1].args if arg.args and arg not in done]:
-            stack += pending
-        else:
-            node = stack.pop()
-            done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])
-    return done.get(claim, claim)
-
-
-def _breadth_first(root: Term) -> Iterator[Term]:
-    seen, queue = {root}, deque([root])
-    while queue:
-        yield (node := queue.popleft())
-        fresh = [arg for arg in dict.fromkeys(node.args) if arg.args and arg not in seen]
-        seen.update(fresh)
-        queue += fresh

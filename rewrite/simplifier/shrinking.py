@@ -33,39 +33,37 @@ class _Guess(NamedTuple):
 class Shrinker:
     """Finds proved replacements in terms made of the variables of ``variants`` and the facts."""
 
-    def __init__(self, variants: Sequence[Term], judge: Judge, costs: Costs) -> None:
+    def __init__(self, variants: Sequence[Term], judge: Judge, costs: Costs, failures: int) -> None:
         self._judge = judge
         self._costs = costs
-        facts = judge.conditions
+        self._failures_left = failures
+        self._known = postorder(*variants, *judge.conditions)
+        self._too_hard: set[Term] = set()
+        self._refuted: set[tuple[Term, Term]] = set()
         with np.errstate(all="ignore"):
-            self._table = draw(variants, judge.facts, facts)
-        self._known = postorder(*variants, *facts)
-        self._failed: set[tuple[int, ...]] = set()
+            self._table = draw(variants, judge.facts, judge.conditions)
 
-    def shrink(self, term: Term, refutations: int) -> tuple[Path, Change] | None:
-        """Return the best replacement that is proved, trying until some guesses have failed."""
+    def shrink(self, term: Term) -> tuple[Path, Change] | None:
+        """Return the best replacement that is proved, unless too many guesses fail first."""
         with np.errstate(all="ignore"):
-            while len(self._table.salts) and len(self._failed) < refutations:
-                points = len(self._table.salts)
-                for _, site, new in self._guesses(term):
-                    key = (id(site.term), id(new), *map(id, site.conditions))
-                    if key in self._failed or not self._agrees(site, self._table[new]):
-                        continue
-                    proof = self._judge.equal(site.term, new, site.conditions)
-                    if proof:
-                        return site.path, Change(site.term, new, proof=proof)
-                    self._failed.add(key)
-                    self._known += (site.term, new)  # The key's terms must stay alive.
-                    if proof.counterexample:
-                        self._table = self._table.with_point(proof.counterexample)
-                    if (
-                        proof.counterexample
-                        or len(self._failed) >= refutations
-                        or self._judge.expired()
-                    ):
-                        break
-                if points == len(self._table.salts) or self._judge.expired():
+            guesses = self._guesses(term) if len(self._table.salts) else iter(())
+            while self._failures_left and not self._judge.expired():
+                if (guess := next(guesses, None)) is None:
                     break
+                _, site, new = guess
+                if site.term in self._too_hard or (site.term, new) in self._refuted:
+                    continue
+                if not self._agrees(site, self._table[new]):
+                    continue
+                if proof := self._judge.equal(site.term, new, site.conditions):
+                    return site.path, Change(site.term, new, proof=proof)
+                self._failures_left -= 1
+                if proof.counterexample is None:
+                    self._too_hard.add(site.term)  # Other guesses at it would fare no better.
+                else:
+                    self._refuted.add((site.term, new))
+                    self._table = self._table.with_point(proof.counterexample)
+                    guesses = self._guesses(term)
         return None
 
     def _agrees(self, site: _Site, values: Vector) -> bool:

@@ -1,10 +1,10 @@
 """What ``explain`` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from factfold.ir import Displayable, Term, abbreviate, rebuild
+from factfold.ir import Displayable, Term, abbreviate, rebuild, substitute
 from factfold.solver import Proof
 
 from ..rules import Rule
@@ -77,11 +77,23 @@ class Explanation(Displayable):
     __repr__ = __str__
 
 
-def step_for(stage: str, change: Change, term: Term | None) -> Step:
-    """Return ``change`` as a step that leads to ``term``."""
-    old, new, rule, proof, reason = change
-    reason = rule.name if rule else f"proved by {proof.tier}" if proof else reason
-    return Step(stage, reason, old, new, term, rule, proof)
+class Journal:
+    """The steps so far. Writing out the whole term at each is left out unless ``with_terms``."""
+
+    def __init__(self, *, with_terms: bool) -> None:
+        self.steps: list[Step] = []
+        self.context: tuple[Term, dict[Term, Term], Term] | None = None
+        """While one piece is searched: the whole, its finished pieces, and that piece."""
+        self._with_terms = with_terms
+
+    def record(self, stage: str, change: Change, after: Callable[[], Term]) -> None:
+        old, new, rule, proof, reason = change
+        reason = rule.name if rule else f"proved by {proof.tier}" if proof else reason
+        term = after() if self._with_terms else None
+        if term is not None and self.context:
+            whole, finished, piece = self.context
+            term = substitute(whole, finished | {piece: term})
+        self.steps.append(Step(stage, reason, old, new, term, rule, proof))
 
 
 def spine(term: Term, path: Path) -> list[Term]:
@@ -92,13 +104,8 @@ def spine(term: Term, path: Path) -> list[Term]:
     return nodes
 
 
-def with_operand(term: Term, place: int, operand: Term) -> Term:
-    return rebuild(term, [*term.args[:place], operand, *term.args[place + 1 :]])
-
-
 def replace_at(term: Term, path: Path, new: Term) -> Term:
     """Return ``term`` with ``new`` at the end of ``path``, and nowhere else."""
-    parents: Sequence[Term] = spine(term, path)[:-1]
-    for parent, place in zip(reversed(parents), reversed(path), strict=True):
-        new = with_operand(parent, place, new)
+    for parent, place in zip(spine(term, path)[-2::-1], reversed(path), strict=False):
+        new = rebuild(parent, [*parent.args[:place], new, *parent.args[place + 1 :]])
     return new
