@@ -20,7 +20,7 @@ from .query import Query
 from .results import Point
 
 _MAX_UNSIGNED = 2**32 - 1  # Z3's limits are 32 bits wide.
-_FIRST_ROUND_SHARE = 16
+_SHORT_TURNS = (64, 8)
 
 
 class Verdict(NamedTuple):
@@ -41,9 +41,9 @@ def decide(query: Query, limits: Limits) -> Verdict:
     """Search for a point that satisfies the query's facts and not its claim."""
     methods = list(_methods(query))
     share = limits.work // len(methods)
-    # One method often needs a thousandth of another's work, so each first gets a short turn.
-    short = share // _FIRST_ROUND_SHARE if len(methods) > 1 else 0
-    for work in filter(None, (short, share - short)):
+    # One method often needs a thousandth of another's work, so each first gets short turns.
+    turns = [share // part for part in _SHORT_TURNS] if len(methods) > 1 else []
+    for work in filter(None, (*turns, share - sum(turns))):
         for method in methods:
             if limits.expired:
                 return Verdict(None, "the time limit was reached")
