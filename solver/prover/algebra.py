@@ -36,13 +36,11 @@ _SIDE_STEPS = 40
 class Algebra:
     """Builds forms under what is known. Truth values are the numbers 1 and 0."""
 
-    def __init__(self, known: Knowledge, thorough: bool) -> None:
-        self.known = known
-        self.thorough = thorough  # Whether to search for which arm of each minimum is less.
+    known: Knowledge
 
-    def shows(self, form: Form) -> bool:
+    def shows(self, form: Form, steps: int = _SIDE_STEPS) -> bool:
         """Whether a short search shows that the form is non-negative."""
-        return Eliminator(_SIDE_STEPS).nonnegative(self.known, form)
+        return Eliminator(steps).nonnegative(self.known, form)
 
     def named(self, form: Form) -> Form:
         return self.known.intern(SUM, (form,), self.known.span(form))
@@ -82,11 +80,6 @@ class Algebra:
         low, high = known.span(gap)
         if high <= 0 or low >= 0:
             return left if high <= 0 else right
-        if self.thorough:
-            if self.shows(gap):
-                return right
-            if self.shows(scale(gap, -1)):
-                return left
         if gap[max(gap)] < 0:
             left, right = right, left
         common, factor, arms = _factor_out(left, right)

@@ -5,6 +5,8 @@ from enum import Enum, auto
 from math import inf
 from typing import Final, NamedTuple, Self, TypeAlias
 
+from factfold.ir import Term
+
 from .forms import ONE, UNIT, ZERO, Form, add, is_constant, scale, shift, violated
 
 Span: TypeAlias = tuple[float, float]
@@ -63,6 +65,7 @@ class Atoms:
         self.atoms = [_LEAF]
         self.spans: list[Span] = [(1, 1)]
         self.numbers: dict[object, int] = {}
+        self.leaves: dict[int, Term] = {}
         self.products: dict[int, tuple[int, ...]] = {}
 
     def copy(self) -> Self:
@@ -70,8 +73,10 @@ class Atoms:
         twin.__dict__ = {name: table.copy() for name, table in vars(self).items()}
         return twin
 
-    def leaf(self, key: object, span: Span) -> Form:
-        return {self.numbers.get(key) or self._append(key, _LEAF, span): 1}
+    def leaf(self, term: Term, span: Span) -> Form:
+        number = self.numbers.get(term) or self._append(term, _LEAF, span)
+        self.leaves[number] = term
+        return {number: 1}
 
     def intern(self, kind: Kind, operands: tuple[Form, ...], span: Span) -> Form:
         key = (kind, *[frozenset(operand.items()) for operand in operands])

@@ -7,11 +7,10 @@ from random import Random
 
 from factfold.ir import Op, Scalar, Sort, Term
 
-FEW = 24
 COUNT = 64
-MANY = 512
 
 _FLOATS = (0.0, -0.0, 1.0, -1.0, 0.5, 0.1, -2.5, 3.0, 1e-45, 1e30, math.inf, -math.inf, math.nan)
+_GROWING = 24
 _MAX_CONSTANTS = 64
 # Evenly spread in magnitude, most of them below a few thousand.
 _MAGNITUDES = [0] * 60 + [int(1.02**step) for step in (*range(420), *range(420, 720, 6))]
@@ -27,13 +26,13 @@ def usual_column(sort: Sort, position: int) -> tuple[Scalar, ...]:
     """Values for the variable at that position. They grow at first, so small points come first."""
     random = Random(position)
     if sort is Sort.BOOL:
-        return tuple(random.choices((False, True), k=MANY))
+        return tuple(random.choices((False, True), k=COUNT))
     if sort.is_float:
-        values = random.choices(_FLOATS, k=MANY)
+        values = random.choices(_FLOATS, k=COUNT)
         return tuple(sort.round(v * random.choice((1, random.uniform(0, 9)))) for v in values)
-    growing = [random.randint(-(2 << row // 2), 2 << row // 2) for row in range(FEW)]
-    mixed = random.choices(_MIXED, k=MANY - FEW)
-    mixed[:8] = random.choices((sort.min, sort.min + 1, sort.max - 1, sort.max, 0, 1), k=8)
+    growing = [random.randint(-(2 << row // 2), 2 << row // 2) for row in range(_GROWING)]
+    mixed = random.choices(_MIXED, k=COUNT - _GROWING)
+    mixed[-8:] = random.choices((sort.min, sort.min + 1, sort.max - 1, sort.max, 0, 1), k=8)
     return tuple(map(sort.wrap, growing + mixed))
 
 

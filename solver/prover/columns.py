@@ -5,36 +5,10 @@ from typing import Any
 
 from factfold.ir import MEANINGS, EvaluationError, Op, Overflow, Scalar, Term, apply_op
 
-from .candidates import zero
 from .results import Point, call_entry
 
 _CONST, _VAR, _CALL, _MUL = Op.CONST, Op.VAR, Op.CALL, Op.MUL  # Enum look-ups are slow.
 _TOTAL = {op: meaning for op, meaning in MEANINGS.items() if op not in (Op.SHL, Op.SHR)}
-
-
-def value_at(nodes: Iterable[Term], point: Point) -> Scalar | None:
-    """Guess the last node's value at one point, which gets zeros for the names that it lacks.
-
-    This is several times quicker than the evaluator, as it gives up on anything unusual.
-    """
-    values: dict[Term, Any] = {}
-    value = None
-    for node in nodes:
-        args = node.args
-        if node.op is _CONST:
-            value = node.payload
-        elif node.op is _VAR:
-            value = point.setdefault(node.payload, zero(node.sort))
-        elif node.op not in _TOTAL or node.sort.is_float:
-            return None
-        elif len(args) == 2:
-            value = _TOTAL[node.op](values[args[0]], values[args[1]])
-        else:
-            value = _TOTAL[node.op](*[values[arg] for arg in args])
-        if not node.sort.min <= value <= node.sort.max:
-            return None
-        values[node] = value
-    return value
 
 
 class Columns:

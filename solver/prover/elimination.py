@@ -18,6 +18,12 @@ _Attempt: TypeAlias = Generator[_Goal, bool, bool]
 """Yields subgoals and is sent their answers, so that depth costs no Python stack."""
 
 
+def shows(known: Knowledge, form: Form, *, patient: bool = True) -> bool:
+    """Search with steps in proportion to the size of the question."""
+    size = len(known.atoms)
+    return Eliminator(8 * size + 200 if patient else 3 * size).nonnegative(known, form)
+
+
 class Eliminator:
     """Answers goals until its steps are spent."""
 

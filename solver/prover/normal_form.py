@@ -5,7 +5,7 @@ multiple of its period that brings the result into range. What the form cannot e
 calls, most bit operations) becomes a leaf, of which only the range is known.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 from factfold.ir import Op, Sort, Term
@@ -16,36 +16,49 @@ from .forms import ONE, UNIT, ZERO, Form, add, is_constant, scale, violated
 from .knowledge import Knowledge
 
 _MAX_WIDTH = 48
-_CONST, _VAR = Op.CONST, Op.VAR  # Looking up a member of an enum is slow.
+_SMALL_TERM = 200  # Sums in such a term cannot grow wide or large enough to be slow.
+_WINNER_STEPS = 100
+# Looking up a member of an enum is slow.
+_CONST, _VAR, _ADD, _SUB, _INT32, _INT64 = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Sort.INT32, Sort.INT64
 
 
 class Normalizer(Algebra):
-    """Holds the forms of the terms that it has read."""
+    """Holds the forms of the terms that it has read.
 
-    def __init__(self, known: Knowledge, wrapping: bool, *, thorough: bool = False) -> None:
-        super().__init__(known, thorough)
+    ``winners`` names, for some min and max nodes, an arm that is worth trying to prove the result.
+    """
+
+    def __init__(self, known: Knowledge, wrapping: bool, winners: Mapping[Term, int]) -> None:
+        self.known = known
         self.wrapping = wrapping
+        self.winners = winners
         self.forms: dict[Term, Form] = {}
 
-    def read(self, nodes: Iterable[Term]) -> Form:
+    def read(self, nodes: Sequence[Term]) -> Form:
         """Read terms that come after their arguments, and return the form of the last."""
         forms, known, wrapping = self.forms, self.known, self.wrapping
+        is_plain = len(nodes) < _SMALL_TERM and not wrapping and not known.solved
         form = ZERO
         for node in nodes:
             op, sort = node.op, node.sort
             if op is _CONST and not sort.is_float:
-                forms[node] = form = {UNIT: int(node.payload)} if node.payload else ZERO
-                continue
-            found = None if op is _VAR else self.interpret(node)
-            if found is None:
-                form = self.leaf(node)
-            elif sort.wraps or (wrapping and sort.is_int):
-                form = self.wrapped(found, sort.min, sort.max)
+                form = {UNIT: int(node.payload)} if node.payload else ZERO
+            elif is_plain and (op is _ADD or op is _SUB) and (sort is _INT32 or sort is _INT64):
+                left, right = node.args  # Most nodes: nothing below applies to them.
+                form = add(forms[left], forms[right], 1 if op is _ADD else -1)
             else:
-                form = found
-            if known.solved:
-                form = known.substitute(form)
-            forms[node] = form = form if len(form) <= _MAX_WIDTH else self.named(form)
+                found = None if op is _VAR else self.interpret(node)
+                if found is None:
+                    form = self.leaf(node)
+                elif sort.wraps or (wrapping and sort.is_int):
+                    form = self.wrapped(found, sort.min, sort.max)
+                else:
+                    form = found
+                if known.solved:
+                    form = known.substitute(form)
+                if len(form) > _MAX_WIDTH and len(nodes) >= _SMALL_TERM:
+                    form = self.named(form)
+            forms[node] = form
         return form
 
     def interpret(self, node: Term) -> Form | None:
@@ -53,6 +66,11 @@ class Normalizer(Algebra):
         op, args, forms = node.op, node.args, self.forms
         if not args or node.sort.is_float or args[-1].sort.is_float:
             return None
+        if node in self.winners:
+            winner, loser = forms[args[self.winners[node]]], forms[args[1 - self.winners[node]]]
+            lead = add(winner, loser, -1) if op is Op.MAX else add(loser, winner, -1)
+            if self.shows(lead, _WINNER_STEPS):
+                return winner
         try:
             if rule := _BINARY.get(op):
                 form = rule(self, forms[args[0]], forms[args[1]])

@@ -1,11 +1,16 @@
 """One question, in the shape that Z3 and the evaluator are asked it."""
 
 from functools import cached_property
+from typing import Any
 
-from factfold.ir import EvaluationError, Overflow, Scalar, Term, evaluate, postorder
+from factfold.ir import COMPARISONS, DIVISIONS, MEANINGS, EvaluationError, Op, Overflow, Scalar, Term, apply_op, evaluate, postorder
 
+from .candidates import zero
 from .columns import Columns
-from .results import Point
+from .results import Point, call_entry
+
+_CONST, _VAR = Op.CONST, Op.VAR  # Looking up a member of an enum is slow.
+_BINARY = {op: MEANINGS[op] for op in (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.AND, *DIVISIONS, *COMPARISONS)}
 
 
 class Query:
@@ -18,6 +23,7 @@ class Query:
         self.facts = facts
         self.wrapping = wrapping
         self.real_algebra = real_algebra
+        self.claim_nodes = postorder(claim)
 
     @cached_property
     def nodes(self) -> list[Term]:
@@ -31,13 +37,36 @@ class Query:
 
     def is_refuted_by(self, point: Point, *, exact: bool = False) -> bool:
         """Have the evaluator confirm a counterexample. Unless ``exact``, nothing may overflow."""
-        functions, overflow = point.functions, self._overflow(exact)
+        overflow = self._overflow(exact)
         try:
-            return not evaluate(self.claim, point, functions=functions, overflow=overflow) and all(
-                evaluate(fact, point, functions=functions, overflow=overflow) for fact in self.facts
+            return not _value(self.claim_nodes, point, overflow) and all(
+                evaluate(fact, point, functions=point.functions, overflow=overflow)
+                for fact in self.facts
             )
         except EvaluationError:
             return False
 
     def _overflow(self, exact: bool) -> Overflow:
         return "wrap" if self.wrapping else "exact" if exact else "error"
+
+
+def _value(nodes: list[Term], point: Point, overflow: Overflow) -> Scalar:
+    """``evaluate`` for nodes that are already in order, and a point that is known to be in range."""
+    values: dict[Term, Any] = {}
+    for node in nodes:
+        op, args, sort = node.op, node.args, node.sort
+        if op is _CONST:
+            value = node.payload
+        elif op is _VAR:
+            value = point[node.payload]
+        elif op in _BINARY and not sort.is_float:
+            value = _BINARY[op](values[args[0]], values[args[1]])
+            if not sort.min <= value <= sort.max:
+                value = apply_op(node, [values[arg] for arg in args], overflow)
+        elif op is Op.CALL:
+            entry = call_entry(node.payload, [values[arg] for arg in args])
+            value = point.setdefault(entry, zero(sort))
+        else:
+            value = apply_op(node, [values[arg] for arg in args], overflow)
+        values[node] = value
+    return values[nodes[-1]]

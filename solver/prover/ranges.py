@@ -5,10 +5,11 @@ from collections.abc import Callable
 from factfold.ir import Term, postorder
 
 from .atoms import HUGE
+from .elimination import shows
 from .forms import Form, scale, shift
 from .knowledge import Knowledge
 from .results import Interval
-from .scope import Scope, shows
+from .scope import Scope
 
 
 def find_bounds(scope: Scope, term: Term) -> Interval:

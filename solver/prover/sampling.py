@@ -8,7 +8,7 @@ from math import prod
 from factfold.ir import Op, Overflow, Scalar, Term
 
 from .candidates import COUNT, NearConstants, usual_column, zero
-from .columns import Columns, value_at
+from .columns import Columns
 from .forms import UNIT, Form, content
 from .knowledge import Knowledge
 from .query import Query
@@ -19,6 +19,7 @@ _Chooser = Callable[[Term], Sequence[Scalar]]
 _MAX_VALUES = 400_000  # Huge terms get fewer points.
 _SMALL_TERM = 200  # No unnoticed overflow can make the numbers in such a term costly.
 _POSITIONS = 61
+_VAR = Op.VAR
 _MAX_CONFIRMATIONS = 6
 
 
@@ -41,42 +42,39 @@ class Sampler:
 
     @cached_property
     def pool(self) -> list[Point]:
-        size = _affordable(COUNT, self._nodes)
+        size = _affordable(self._nodes)
         return self._draw(_usual(0), size) or self._draw(NearConstants(self._nodes), size)
 
-    def glance(self, query: Query, nodes: list[Term]) -> Point | None:
+    def glance(self, query: Query) -> Point | None:
         """Try one point: most false claims are false almost everywhere."""
         if self.first is None:
             return None
         point = Point(self.first)
-        is_false = value_at(nodes, point) is False
-        return point if is_false and query.is_refuted_by(point) else None
+        for node in query.claim_nodes:
+            if node.op is _VAR and node.payload not in point:
+                point[node.payload] = zero(node.sort)
+        return point if query.is_refuted_by(point) else None
 
-    def refute(self, query: Query, nodes: list[Term], rows: range) -> Point | None:
-        """Try some rows of the usual values on the claim, whose nodes are given."""
-        if not (pool := self.pool) or rows.start > (limit := _affordable(rows.stop, nodes)) - 1:
-            return None
-        points = list(islice(cycle(pool), rows.start, limit))
-        return self._refute_at(query, nodes, points, _usual(len(pool[0]), rows.start))
+    def refute(self, query: Query) -> tuple[Point | None, dict[Term, int]]:
+        """Try the usual values, then values near the query's constants.
 
-    def refute_near_constants(self, query: Query, nodes: list[Term]) -> Point | None:
+        Also return the arm that won at all the usual values, for each min and max that has one.
+        """
+        nodes, winners = query.claim_nodes, {}
+        if pool := self.pool:
+            points = list(islice(cycle(pool), _affordable(nodes)))
+            columns = Columns(points, _usual(len(pool[0])), self._overflow)
+            if (point := _counterexample(query, columns)) is not None:
+                return point, {}
+            winners = _winners(columns.values)
         choose = NearConstants(every := [*nodes, *self._nodes])
-        points = self._draw(choose, _affordable(COUNT, every))
-        return self._refute_at(query, nodes, points, choose) if points else None
-
-    def _refute_at(
-        self, query: Query, nodes: list[Term], points: list[Point], choose: _Chooser
-    ) -> Point | None:
-        columns = Columns(points, choose, self._overflow)
-        columns.compute(nodes, careful=len(nodes) > _SMALL_TERM)
-        truths = enumerate(columns.values[query.claim])
-        failing = (index for index, holds in truths if not holds and index not in columns.spoiled)
-        candidates = map(columns.point, islice(failing, _MAX_CONFIRMATIONS))
-        return next(filter(query.is_refuted_by, candidates), None)
+        if points := self._draw(choose, _affordable(every)):
+            return _counterexample(query, Columns(points, choose, self._overflow)), winners
+        return None, winners
 
     def samples(self, nodes: list[Term], seeds: list[Point]) -> list[Point]:
         """Extend points that satisfy the facts, so that each of the nodes has a value at them."""
-        points = list(islice(cycle(seeds), _affordable(COUNT, nodes)))
+        points = list(islice(cycle(seeds), _affordable(nodes)))
         if not points:
             return []
         columns = Columns(points, _usual(len(points[0])), self._overflow)
@@ -143,10 +141,28 @@ class Sampler:
             return None
 
 
-def _usual(position: int, first_row: int = 0) -> _Chooser:
+def _counterexample(query: Query, columns: Columns) -> Point | None:
+    columns.compute(query.claim_nodes, careful=len(query.claim_nodes) > _SMALL_TERM)
+    truths = enumerate(columns.values[query.claim])
+    failing = (index for index, holds in truths if not holds and index not in columns.spoiled)
+    candidates = map(columns.point, islice(failing, _MAX_CONFIRMATIONS))
+    return next(filter(query.is_refuted_by, candidates), None)
+
+
+def _winners(values: dict[Term, Sequence[Scalar]]) -> dict[Term, int]:
+    return {
+        node: index
+        for node, column in values.items()
+        if node.op is Op.MIN or node.op is Op.MAX
+        for index, arm in enumerate(node.args)
+        if column == list(values[arm])
+    }
+
+
+def _usual(position: int) -> _Chooser:
     positions = count(position)
-    return lambda node: usual_column(node.sort, next(positions) % _POSITIONS)[first_row:]
+    return lambda node: usual_column(node.sort, next(positions) % _POSITIONS)
 
 
-def _affordable(wanted: int, nodes: list[Term]) -> int:
-    return max(4, min(wanted, _MAX_VALUES // (len(nodes) + 1)))
+def _affordable(nodes: list[Term]) -> int:
+    return max(4, min(COUNT, _MAX_VALUES // (len(nodes) + 1)))

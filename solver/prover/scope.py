@@ -1,23 +1,21 @@
 """Everything that is worked out once for a set of facts, and the tiers that answer under it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from factfold.ir import Op, Sort, Term, const, inline_lets, postorder, sorts_of
 
-from .candidates import COUNT, FEW, MANY
-from .elimination import Eliminator
 from .forms import Form, shift
 from .knowledge import Knowledge
 from .limits import Limits
 from .normal_form import Normalizer
 from .query import Query
-from .results import Point, Proof, SoundnessError, Tier
+from .results import Point, Proof, SoundnessError
 from .sampling import Sampler
+from .tiers import run_cheap_tiers
 
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
-_PATIENT_STEPS = 200
 _FALSE = const(False)
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
@@ -37,11 +35,21 @@ class Scope:
         return sorts_of(*self.facts)
 
     @cached_property
-    def known(self) -> Knowledge:
-        known = Knowledge()
+    def _learned(self) -> tuple[Knowledge, list[Form]]:
+        known, forms = Knowledge(), []
         for fact in sorted(_conjuncts(self.facts), key=_learning_order):
-            known.learn(shift(Normalizer(known, self.wrapping).read(postorder(fact)), -1))
-        return known
+            forms.append(shift(Normalizer(known, self.wrapping, {}).read(postorder(fact)), -1))
+            known.learn(forms[-1])
+        return known, forms
+
+    @cached_property
+    def known(self) -> Knowledge:
+        return self._learned[0]
+
+    @property
+    def fact_forms(self) -> list[Form]:
+        """Forms that are all non-negative exactly where the facts hold."""
+        return self._learned[1]
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -51,8 +59,8 @@ class Scope:
     def _nodes(self) -> list[Term]:
         return postorder(*self.facts)
 
-    def normalizer(self, *, thorough: bool = False) -> Normalizer:
-        return Normalizer(self.known.copy(), self.wrapping, thorough=thorough)
+    def normalizer(self, winners: Mapping[Term, int] | None = None) -> Normalizer:
+        return Normalizer(self.known.copy(), self.wrapping, winners or {})
 
     def query(self, claim: Term) -> Query:
         return Query(claim, self.facts, self.wrapping, self.real_algebra)
@@ -93,39 +101,12 @@ class Scope:
         if self.known.contradictory:
             return Proof(claim, given, "proved", "bounds", "the facts are contradictory")
         query = self.query(inline_lets(claim))
-        found = self._cheap_tiers(query, last_resort=not limits.work)
+        found = run_cheap_tiers(self, query)
         if found is None:
             return self._ask_z3(claim, query, limits)
         if isinstance(found, Point):
             return Proof(claim, given, "refuted", "sampling", "it is false at this sample", found)
         return Proof(claim, given, "proved", found, _REASONS[found])
-
-    def _cheap_tiers(self, query: Query, *, last_resort: bool) -> Tier | Point | None:
-        """Return the tier that proves the claim, or a counterexample.
-
-        Proving and sampling alternate, because each is slow where the other succeeds.
-        """
-        nodes = postorder(query.claim)
-        sampler = self.sampler if self.can_sample(nodes) else None
-        if sampler and (point := sampler.glance(query, nodes)) is not None:
-            return point
-        normalizer = self.normalizer()
-        if not (goal := shift(normalizer.read(nodes), -1)):
-            return "normal form"
-        if sampler and (point := sampler.refute(query, nodes, range(FEW))) is not None:
-            return point
-        if shows(normalizer.known, goal, patient=False):
-            return "bounds"
-        if sampler:
-            # Many more points still cost less than Z3.
-            more = () if last_resort else (range(COUNT, 3 * COUNT), range(3 * COUNT, MANY))
-            if point := sampler.refute_near_constants(query, nodes):
-                return point
-            for rows in (range(FEW, COUNT), *more):
-                if point := sampler.refute(query, nodes, rows):
-                    return point
-        normalizer = self.normalizer(thorough=True)
-        return "bounds" if shows(normalizer.known, shift(normalizer.read(nodes), -1)) else None
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.work:
@@ -155,13 +136,6 @@ class Scope:
                 "Trust neither answer, and please report this query"
             )
         return replace(proof, checked=True)
-
-
-def shows(known: Knowledge, form: Form, *, patient: bool = True) -> bool:
-    """Run the bounds tier, with steps in proportion to the size of the question."""
-    size = len(known.atoms)
-    steps = 8 * size + _PATIENT_STEPS if patient else 3 * size
-    return Eliminator(steps).nonnegative(known, form)
 
 
 scope_of = lru_cache(maxsize=128)(Scope)
