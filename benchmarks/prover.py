@@ -115,11 +115,17 @@ def halide_part(name: str, data: Path, peers: dict[str, Method]) -> list[Target]
     queries = halide_queries(data, name)
     seconds, right = compare(f"{name}.tsv", queries, peers, timing=name == "evaluation")
     targets: list[Target] = [
-        (f"{name}.tsv: all decided rightly", f"{right:,} of {len(queries):,}", right == len(queries))
+        (
+            f"{name}.tsv: all decided rightly",
+            f"{right:,} of {len(queries):,}",
+            right == len(queries),
+        )
     ]
     if name == "evaluation":
         targets += speed_targets(seconds, "")
-        rest = [(c, valid) for c, valid in queries if c.op is not Op.EQ or c.args[0] is not c.args[1]]
+        rest = [
+            (c, valid) for c, valid in queries if c.op is not Op.EQ or c.args[0] is not c.args[1]
+        ]
         seconds, _ = compare(f"{name}.tsv without the `a == a` rows", rest, peers, timing=True)
         targets += [(*row[:2], None) for row in speed_targets(seconds, ", without `a == a`")]
         tiers = Counter(prove(claim).tier for claim, _ in queries)
@@ -172,7 +178,9 @@ def scale_part() -> list[Target]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS)
+    )
     parser.add_argument("--skip", nargs="+", choices=[PLAIN, SYMPY], default=[], help="slow peers")
     options = parser.parse_args()
     if set(options.only) != {"scale"} and not options.data.is_dir():

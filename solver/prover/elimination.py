@@ -67,6 +67,9 @@ class Eliminator:
     def _eliminate(self, known: Knowledge, goal: Form) -> _Attempt:
         atom, slope = known.leading(goal)
         if is_constant(slope):
+            if slope[UNIT] < 0 and known.atoms[atom].kind is MINIMUM and not known.products:
+                atom = _before_choosing(known, goal)
+                slope = {UNIT: goal[atom]}
             sign = 1 if slope[UNIT] > 0 else -1
         elif (yield known, slope):
             sign = 1
@@ -110,6 +113,24 @@ class Eliminator:
         self.steps -= 8 + len(known.atoms) // 32
         there = known.assuming(*conditions)
         return there.contradictory or (yield there, goal)
+
+
+def _before_choosing(known: Knowledge, goal: Form) -> int:
+    """The atom to eliminate where the newest is a minimum that is subtracted.
+
+    Either of its arms would do, and which one does may depend on the arms of a minimum that is
+    added. So such a minimum goes first, or else one that has such a minimum in an arm.
+    """
+    atoms = known.atoms
+    minima = [atom for atom in sorted(goal, reverse=True) if atoms[atom].kind is MINIMUM]
+    for atom in minima:
+        if goal[atom] > 0:
+            return atom
+    for atom in minima:
+        for arm in atoms[atom].operands:
+            if any(k < 0 and atoms[part].kind is MINIMUM for part, k in arm.items()):
+                return atom
+    return minima[0]
 
 
 def _cancel(known: Knowledge, goal: Form, slope: Form, bound: Bound, sign: int) -> Form:

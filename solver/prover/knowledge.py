@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import Self, TypeAlias
 
-from .atoms import HUGE, IS_ZERO, MINIMUM, QUOTIENT, Atoms, Case
+from .atoms import HUGE, IS_ZERO, LEAF, MINIMUM, QUOTIENT, Atoms, Case
 from .forms import ONE, UNIT, Form, add, is_constant, primitive, scale, shift
 
 Bound: TypeAlias = tuple[Form, Form]
 """A non-negative form, and the polynomial that multiplies its newest atom."""
 
 _TYPE_LIMIT = 2**31 - 1
+_DERIVED_LIMIT = 2**16
 _MAX_CONSEQUENCES = 48
 _MAX_BOUNDS = 24
 
@@ -51,8 +52,8 @@ class Knowledge(Atoms):
         elif kind is MINIMUM and sign < 0:
             found += [(add(arm, {atom: -1}), {UNIT: -1}) for arm in operands]
         end = self.spans[atom][sign < 0]
-        # The ends of a wide type's range hardly ever prove what intervals alone could not.
-        if sign * end > -_TYPE_LIMIT:
+        # An end that stems from a wide type's range hardly ever proves what intervals could not.
+        if sign * end > -(_TYPE_LIMIT if kind is LEAF else _DERIVED_LIMIT):
             found.append((shift({atom: sign}, -sign * int(end)), {UNIT: sign}))
         return found
 

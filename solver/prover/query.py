@@ -3,14 +3,29 @@
 from functools import cached_property
 from typing import Any
 
-from factfold.ir import COMPARISONS, DIVISIONS, MEANINGS, EvaluationError, Op, Overflow, Scalar, Term, apply_op, evaluate, postorder
+from factfold.ir import (
+    COMPARISONS,
+    DIVISIONS,
+    MEANINGS,
+    EvaluationError,
+    Op,
+    Overflow,
+    Scalar,
+    Term,
+    apply_op,
+    evaluate,
+    postorder,
+)
 
 from .candidates import zero
 from .columns import Columns
 from .results import Point, call_entry
 
 _CONST, _VAR = Op.CONST, Op.VAR  # Looking up a member of an enum is slow.
-_BINARY = {op: MEANINGS[op] for op in (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.AND, *DIVISIONS, *COMPARISONS)}
+_BINARY = {
+    op: MEANINGS[op]
+    for op in (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.AND, *DIVISIONS, *COMPARISONS)
+}
 
 
 class Query:

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .scope import Scope
 
 _SHORT_WALK = 5
-_LONG_WALK = 30
+_LONG_WALK = 20
+_RESTARTS = 6
 _MAX_WALK_WORK = 100_000
 
 
@@ -50,4 +51,11 @@ def run_cheap_tiers(scope: "Scope", query: Query) -> Tier | Point | None:
         if point is not None:
             return point
     normalizer = scope.normalizer(winners)
-    return "bounds" if shows(normalizer.known, shift(normalizer.read(nodes), -1)) else None
+    if shows(normalizer.known, shift(normalizer.read(nodes), -1)):
+        return "bounds"
+    if walk and sampler and len(nodes) * _LONG_WALK * _RESTARTS < _MAX_WALK_WORK:
+        for start in sampler.samples(nodes, sampler.pool)[::-8][:_RESTARTS]:
+            walk.jump(start)
+            if (point := walk.advance(_LONG_WALK)) and query.is_refuted_by(point):
+                return point
+    return None

@@ -33,8 +33,11 @@ class Walk:
             for atom, (kind, operands) in enumerate(table.atoms)
             if kind is not LEAF
         ]
-        for atom, variable in table.leaves.items():
-            self._values[atom] = int(start.get(variable.payload, 0))
+        self.jump(start)
+
+    def jump(self, point: Point) -> None:
+        for atom, variable in self._table.leaves.items():
+            self._values[atom] = int(point.get(variable.payload, 0))
 
     @staticmethod
     def is_possible(table: Atoms) -> bool:
