@@ -9,7 +9,7 @@ from ..errors import EvaluationError, UsageError
 from ..terms import Op, Term, evaluate
 from .errors import unknown_name
 from .graph import Graph
-from .sizes import size_text
+from .sizes import size_label
 from .symbols import symbols_in
 from .types import TensorType, ValueType
 
@@ -64,7 +64,9 @@ class Bindings:
         for fact in self._open_facts:
             if _is_decided(fact, values) and not evaluate(fact, values):
                 where = "".join(f", {name} = {values[name]}" for name, _ in symbols_in(fact))
-                raise EvaluationError(f"the graph assumes {size_text(fact)}, which is false{where}")
+                raise EvaluationError(
+                    f"the graph assumes {size_label(fact)}, which is false{where}"
+                )
 
 
 def check_input_names(graph: Graph, inputs: Mapping[str, Any]) -> None:

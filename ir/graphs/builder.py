@@ -31,7 +31,7 @@ class GraphBuilder:
     >>> x = b.input("x", ["n", 4])
     >>> print(b.build(x[:, :2] * x[:, 2:]))
     graph halves:
-      given (n >= 0)
+      given n >= 0
       x: float32[n, 4] = input()
       slice: float32[n, 2] = slice(x, index=[[0, n, 1], [0, 2, 1]])
       slice_1: float32[n, 2] = slice(x, index=[[0, n, 1], [2, 2, 1]])

@@ -15,7 +15,7 @@ from ..files import PathLike, write_json
 from ..terms import Sort, Term
 from .errors import GraphError, unknown_name
 from .nodes import Node, Value, ValueRef, walk
-from .sizes import size_text
+from .sizes import size_label
 
 _SHOWN_LINES = 40
 
@@ -70,6 +70,11 @@ class Graph(Displayable):
         name = ref.name if isinstance(ref, Value) else ref
         if not isinstance(name, str):
             raise GraphError(f"expected a value or its name, not {ref!r}")
+        if name not in self._definitions and isinstance(ref, Value):
+            raise GraphError(
+                f"({ref}) is not in graph {self.name!r}: it belongs to a different graph, was "
+                "made after the graph was built, or was removed by a rewrite"
+            )
         if name not in self._definitions:
             raise unknown_name(f"graph {self.name!r}", "value", name, self._definitions)
         found = self._definitions[name][0]
@@ -108,7 +113,7 @@ class Graph(Displayable):
         lines = list(islice(_lines(self.nodes, "  "), _SHOWN_LINES + 1))
         if len(lines) > _SHOWN_LINES:
             lines[-1] = f"  ... ({len(self.nodes)} nodes in all)"
-        given = [f"  given {size_text(fact)}" for fact in self.facts]
+        given = [f"  given {size_label(fact)}" for fact in self.facts]
         ending = [f"  return {_names(self.outputs)}"] if self.outputs else []
         return "\n".join([f"graph {self.name}:", *given, *lines, *ending])
 

@@ -6,7 +6,7 @@ time and errs towards more order; ``AliasDb`` gives precise answers.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from .graph import is_built_in
 from .nodes import Need, Node, Value, walk
@@ -22,7 +22,8 @@ class Hazards:
     that it would disturb and the side effect before its own, which matter only if they run.
     """
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], *, updates_settled: bool = True) -> None:
+        self._updates_settled = updates_settled
         self.sees: dict[int, list[int]] = {}
         self.waits_for: dict[int, list[int]] = {}
         self._parents: dict[str, str] = {}
@@ -60,8 +61,11 @@ class Hazards:
         if is_built_in(node, "call"):
             return [_ESCAPED]
         storages = [self._find(value.name) for value in node.written]
-        # An update makes a new version, and is ordered by that, unless its target has escaped.
-        return [s for s in storages if s == _ESCAPED] if is_built_in(node, "update") else storages
+        if not is_built_in(node, "update"):
+            return storages
+        # Versions order an update. Once it has its place, those who may reach its target unseen,
+        # through an escape, must also stay on their side of it.
+        return [s for s in storages if s == _ESCAPED and self._updates_settled]
 
     def _merge_classes(self, node: Node) -> None:
         for block in node.blocks:
@@ -80,8 +84,11 @@ class Hazards:
         for index, result in enumerate(node.outputs):
             sources = annotation.sources(index, len(node.inputs))
             self._merge(result.name, (node.inputs[source].name for source in sources))
-            is_container = not isinstance(result.type, TensorType | ScalarType)
-            if is_container or annotation.result(index).escapes or is_built_in(node, "input"):
+            if (
+                _is_container(result)
+                or annotation.result(index).escapes
+                or is_built_in(node, "input")
+            ):
                 self._merge(_ESCAPED, [result.name])
 
     def _merge(self, name: str, others: Iterable[str]) -> None:
@@ -104,28 +111,47 @@ def _is_ordered(node: Node) -> bool:
     return node.operator.side_effects or (node.operator.random and node.operator.opaque)
 
 
-def viewed_sources(nodes: Sequence[Node], sources: Iterable[str]) -> dict[str, frozenset[str]]:
+def viewed_sources(nodes: Sequence[Node], sources: Iterable[str]) -> dict[str, set[str]]:
     """Return, by value name, which of the named values it may view or hold.
 
     An update's result is a new version: it does not count as a view of the old one.
     """
-    viewed = {name: frozenset([name]) for name in sources}
-    for node in nodes:
-        reached = [viewed[value.name] for value, _ in node.needs() if value.name in viewed]
-        if not reached or is_built_in(node, "update"):
-            continue
-        annotation, everything = node.annotation, frozenset().union(*reached)
-        for index, value in enumerate(node.outputs):
-            if annotation.result(index).escapes or not isinstance(
-                value.type, TensorType | ScalarType
-            ):
-                found = everything
-            else:
-                origins = (node.inputs[i].name for i in annotation.sources(index, len(node.inputs)))
-                found = frozenset().union(*(viewed.get(name, ()) for name in origins))
-            if found:
-                viewed[value.name] = found
-        for value in node.written:
-            if not isinstance(value.type, TensorType):
-                viewed[value.name] = everything
+    viewed = {name: {name} for name in sources}
+    _follow_views(nodes, viewed)
     return viewed
+
+
+def _follow_views(nodes: Sequence[Node], viewed: dict[str, set[str]]) -> None:
+    def flow(target: Value, origins: Iterable[Value]) -> bool:
+        found = {name for origin in origins for name in viewed.get(origin.name, ())}
+        is_new = not found.issubset(viewed.get(target.name, ()))
+        if is_new:
+            viewed.setdefault(target.name, set()).update(found)
+        return is_new
+
+    for node in nodes:
+        # A loop hands its results back to its start, so go round until nothing is new.
+        edges = [edge for inner in walk([node]) for edge in _view_edges(inner)]
+        while sum(flow(*edge) for edge in edges):
+            pass
+
+
+def _view_edges(node: Node) -> Iterator[tuple[Value, Sequence[Value]]]:
+    """Yield each value that a node defines or fills, with the values that it may view or hold."""
+    if node.blocks:
+        for block in node.blocks:
+            for index, result in enumerate(block.results):
+                origins = [result, node.inputs[index]] if block.parameters else [result]
+                yield node.outputs[index], origins
+                yield from ((parameter, origins) for parameter in block.parameters[index:][:1])
+    elif not is_built_in(node, "update"):
+        annotation = node.annotation
+        for index, value in enumerate(node.outputs):
+            sources = [node.inputs[i] for i in annotation.sources(index, len(node.inputs))]
+            holds_any = annotation.result(index).escapes or _is_container(value)
+            yield value, node.inputs if holds_any else sources
+        yield from ((value, node.inputs) for value in node.written if _is_container(value))
+
+
+def _is_container(value: Value) -> bool:
+    return not isinstance(value.type, TensorType | ScalarType)

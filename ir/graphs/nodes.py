@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from ..terms import Term
 from .aliasing import Annotation
 from .operators import Operator
-from .sizes import ZERO, size_text
+from .sizes import ZERO, size_label
 from .sugar import ValueMethods
 from .types import ValueType
 
@@ -164,5 +164,5 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
 def _brief(entry: object) -> str:
     if isinstance(entry, tuple):
         return f"[{', '.join(map(_brief, entry))}]"
-    text = " ".join((size_text(entry) if isinstance(entry, Term) else str(entry)).split())
+    text = " ".join((size_label(entry) if isinstance(entry, Term) else str(entry)).split())
     return text if len(text) <= 40 else f"{text[:37]}..."

@@ -102,7 +102,7 @@ def settle_updates(nodes: Sequence[Node]) -> tuple[Node, ...]:
     updates = Updates(nodes)
     if all(reader < update for update, readers in updates.readers.items() for reader in readers):
         return tuple(nodes)
-    predecessors = all_predecessors(nodes, Hazards(nodes))
+    predecessors = all_predecessors(nodes, Hazards(nodes, updates_settled=False))
     for update, readers in updates.readers.items():
         predecessors[update].update(readers)
     try:

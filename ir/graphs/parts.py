@@ -61,8 +61,7 @@ def assign_parts(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> PartAssig
     (('x', 'y'), ('z',))
     """
     outputs = _resolve(graph, parts)
-    nodes = _reach(graph, outputs)
-    settle_updates(nodes)  # It reports cycles and repeated updates.
+    nodes = settle_updates(_reach(graph, outputs))
     hazards, updates = Hazards(nodes), Updates(nodes)
     predecessors = all_predecessors(nodes, hazards)
     part_of = _earliest_need(nodes, outputs, hazards)

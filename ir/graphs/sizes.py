@@ -6,13 +6,27 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
-from ..terms import Op, Sort, Term, apply, as_size, const, fold, format_term, inline_lets, rebuild
+from ..terms import (
+    COMPARISONS,
+    Op,
+    Sort,
+    Term,
+    apply,
+    as_size,
+    const,
+    fold,
+    format_term,
+    inline_lets,
+    rebuild,
+)
 
 Size: TypeAlias = Term | int | str
 _Polynomial: TypeAlias = dict[tuple[Term, ...], int]
 
 # A longer product stays unexpanded, which bounds the work on any input.
 _MOST_MONOMIALS = 256
+
+_INFIX = {Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, *COMPARISONS}
 
 ZERO = const(0, Sort.INT64)
 ONE = const(1, Sort.INT64)
@@ -37,6 +51,12 @@ def known(term: Term) -> int | None:
 
 def size_text(term: Term) -> str:
     return format_term(term, default=Sort.INT64)
+
+
+def size_label(term: Term) -> str:
+    """Return a term's text for people: without the parentheses around the whole."""
+    text = size_text(term)
+    return text[1:-1] if term.op in _INFIX and text.startswith("(") else text
 
 
 def plus(left: Size, right: Size) -> Term:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from ..terms import Sort, Term
 from .errors import GraphError
-from .sizes import ONE, Size, known, product, same_size, size, size_text, times
+from .sizes import ONE, Size, known, product, same_size, size, size_label, times
 
 _DTYPES_BY_SIZE = {
     1: "bool int8 uint8 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu",
@@ -79,7 +79,7 @@ class TensorType:
         return TensorType, (self.dtype, self.shape, self.strides, self.offset, self.storage_bytes)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(size_text, self.shape))}]"
+        return f"{self.dtype}[{', '.join(map(size_label, self.shape))}]"
 
     @property
     def item_size(self) -> int:

@@ -7,7 +7,7 @@ from ...terms import Term
 from ..aliasing import Annotation
 from ..errors import GraphError
 from ..operators import Operator, ShapeRule, is_repeatable
-from ..sizes import ONE, differ, known, size_text
+from ..sizes import ONE, differ, known, size_label
 from ..types import TensorType, ValueType
 
 
@@ -49,7 +49,7 @@ def axis_of(kind: TensorType, axis: int) -> int:
 def matching(left: Term, right: Term) -> Term:
     """Return the extent that two must share. Where that is undecided, the run checks it."""
     if differ(left, right):
-        raise GraphError(f"the extents {size_text(left)} and {size_text(right)} do not match")
+        raise GraphError(f"the extents {size_label(left)} and {size_label(right)} do not match")
     return right if known(right) is not None else left
 
 

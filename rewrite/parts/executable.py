@@ -1,0 +1,260 @@
+"""The executables that ``compile_multi_part`` returns, and the order in which they may run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, overload
+
+from factfold.ir import (
+    Displayable,
+    Graph,
+    PartAssignment,
+    UsageError,
+    check_input_names,
+    format_bytes,
+)
+from factfold.solver import AliasDb, Plan
+
+from ..passes import Rewritten
+from ..plans import PlanRunner
+from .runner import PartRunner
+
+Callback: TypeAlias = Callable[[Any], object]
+Inputs: TypeAlias = Mapping[str, Any] | None
+
+_SHOWN_NAMES = 8
+
+
+class PartOrderError(UsageError):
+    """A part was run out of turn. Nothing has changed."""
+
+    def __init__(self, expected: int, actual: int, count: int) -> None:
+        super().__init__(expected, actual, count)
+        self.expected, self.actual, self.count = expected, actual, count
+
+    def __str__(self) -> str:
+        return (
+            f"expected part {self.expected}, but part {self.actual} was run: the {self.count} "
+            "parts run in order, and part 0 starts a new pass at any time"
+        )
+
+
+class Compiled(NamedTuple):
+    original: Graph
+    rewritten: Rewritten
+    assignment: PartAssignment
+    plan: Plan | None
+    callbacks: tuple[tuple[Callback | None, ...], ...]
+
+
+class Part:
+    """One executable. Call it to run it and get its outputs, or ``start`` it and ``wait`` later."""
+
+    def __init__(self, whole: MultiPart, index: int) -> None:
+        self._whole, self.index = whole, index
+
+    @property
+    def schedule(self) -> list[str]:
+        """The names of the nodes that it runs, in order; under a budget, repeats included."""
+        plan, assignment = self._whole.plan, self._whole.assignment
+        return list((assignment.schedules if plan is None else plan.part_schedules)[self.index])
+
+    def __call__(self, inputs: Inputs = None) -> list[Any]:
+        """Run it. ``inputs`` last for the rest of the pass, and each is read by its own part."""
+        job = self._whole._enqueue(self.index, inputs)
+        job()
+        return self.wait()
+
+    def start(self, inputs: Inputs = None) -> None:
+        """Run it in the background, after the parts that were started before it."""
+        threading.Thread(target=self._whole._enqueue(self.index, inputs)).start()
+
+    def wait(self) -> list[Any]:
+        """Return the outputs of its latest run, once, or raise what made that run fail."""
+        return self._whole._collect(self.index)
+
+    def __repr__(self) -> str:
+        names = self.schedule
+        shown = ", ".join(names[:_SHOWN_NAMES]) + (", ..." if len(names) > _SHOWN_NAMES else "")
+        return f"<Part {self.index}: {len(names)} steps{f' ({shown})' if names else ''}>"
+
+
+class MultiPart(Displayable, Sequence[Part]):
+    """A sequence of parts that share one pass at a time.
+
+    ``graph`` is what runs, ``rewritten`` tells how it came from the original, ``assignment`` has
+    its ranks and crossings, ``plan`` is None without a budget, and ``state`` holds the persistent
+    tensors.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        state: MutableMapping[str, Any] | None = None,
+        seed: int = 0,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self._compiled, self._seed, self._functions = compiled, seed, functions
+        _, self.rewritten, self.assignment, self.plan, _ = compiled
+        self.graph = self.rewritten.graph
+        self.state = {} if state is None else state
+        for name, array in self.graph.initial_state().items():
+            self.state.setdefault(name, array)
+        options: dict[str, Any] = {"state": self.state, "seed": seed, "functions": functions}
+        self._runner = (
+            PartRunner(self.graph, self.assignment, **options)
+            if self.plan is None
+            else PlanRunner(self.plan, **options)
+        )
+        self._parts = tuple(Part(self, index) for index in range(len(self.assignment.schedules)))
+        self._snapshots = _inputs_to_snapshot(self.graph, self.assignment)
+        self._lock = threading.Lock()
+        self._expected = 0
+        self._runs: dict[int, Future[list[Any]]] = {}
+        self._latest: Future[list[Any]] | None = None
+        self._failure: BaseException | None = None
+        self._worker: int | None = None
+        self._given: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    @overload
+    def __getitem__(self, index: int) -> Part: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Part]: ...
+    def __getitem__(self, index: int | slice) -> Part | Sequence[Part]:
+        return self._parts[index]
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The names of the values whose data, shape or token is being kept for later parts."""
+        return self._runner.held
+
+    @property
+    def measured_peak(self) -> int | None:
+        """Under a budget, the most bytes that the latest pass's own arrays held at once."""
+        return self._runner.peak if isinstance(self._runner, PlanRunner) else None
+
+    def run(self, inputs: Inputs = None) -> list[list[Any]]:
+        """Run one whole pass, and return each part's outputs."""
+        return [part(inputs if part.index == 0 else None) for part in self]
+
+    def __repr__(self) -> str:
+        steps = " + ".join(str(len(part.schedule)) for part in self)
+        peak = "" if self.plan is None else f", peak {format_bytes(self.plan.peak)}"
+        return f"<MultiPart {self.graph.name}: {steps} steps{peak}>"
+
+    def __str__(self) -> str:
+        return "\n".join([repr(self), *(f"  {part}" for part in self)])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return MultiPart, (self._compiled, self.state, self._seed, self._functions)
+
+    def _enqueue(self, index: int, inputs: Inputs) -> Callable[[], None]:
+        """Take a part's turn, and return the job that runs it."""
+        self._refuse_from_callback()
+        given = {} if inputs is None else inputs
+        check_input_names(self._compiled.original, given)
+        with self._lock:
+            if index == 0:
+                self._abandon_pass()
+            elif index != self._expected:
+                raise PartOrderError(self._expected, index, len(self))
+            self._expected = (index + 1) % len(self)
+            previous, self._latest = self._latest, Future()
+            self._runs[index] = self._latest
+            return partial(self._job, index, dict(given), previous, self._latest)
+
+    def _abandon_pass(self) -> None:
+        wait([self._latest] if self._latest else [])
+        self._runs, self._latest, self._expected = {}, None, 0
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def _job(
+        self,
+        index: int,
+        inputs: dict[str, Any],
+        previous: Future[list[Any]] | None,
+        future: Future[list[Any]],
+    ) -> None:
+        try:
+            earlier_failure = None if previous is None else previous.exception()
+            del previous  # It holds that part's outputs.
+            if earlier_failure is None:
+                future.set_result(self._execute(index, inputs))
+            else:
+                future.set_exception(earlier_failure)
+        except BaseException as error:
+            self._failure = error
+            future.set_exception(error)
+
+    def _execute(self, index: int, inputs: dict[str, Any]) -> list[Any]:
+        import numpy as np
+
+        if index == 0:
+            self._given, self._runner.seed, self._seed = {}, self._seed, self._seed + 1
+        self._given.update(inputs)
+        for name in self._snapshots[index]:
+            if isinstance(self._given.get(name), np.ndarray):
+                inputs[name] = self._given.pop(name).copy()
+        used = {value.name for value in self.graph.inputs} | self.graph.symbols.keys()
+        callbacks = self._compiled.callbacks[index]
+        self._worker = threading.get_ident()
+        try:
+            results = self._runner.run_part(index, {k: v for k, v in inputs.items() if k in used})
+            results = [self._detached(result) for result in results[: len(callbacks)]]
+            for callback, result in zip(callbacks, results, strict=True):
+                if callback is not None:
+                    callback(result)
+        finally:
+            self._worker = None
+        return results
+
+    def _detached(self, result: Any) -> Any:
+        """Return an output, copied if a later update could change it."""
+        import numpy as np
+
+        is_array = isinstance(result, np.ndarray)
+        is_stored = is_array and any(np.may_share_memory(result, s) for s in self.state.values())
+        return result.copy() if is_stored else result
+
+    def _collect(self, index: int) -> list[Any]:
+        self._refuse_from_callback()
+        future = self._runs.get(index)
+        if future is None:
+            raise UsageError(f"part {index} is not running, so there is nothing to wait for")
+        error = future.exception()
+        with self._lock:
+            if self._runs.get(index) is future:
+                del self._runs[index]
+                if error is not None:
+                    self._failure, self._expected = None, 0
+                elif self._latest is future:
+                    self._latest = None
+        return future.result()
+
+    def _refuse_from_callback(self) -> None:
+        if self._worker == threading.get_ident():
+            raise UsageError("a callback cannot run or wait for a part; do so after its part ends")
+
+
+def _inputs_to_snapshot(graph: Graph, assignment: PartAssignment) -> list[list[str]]:
+    """Return, by part, the inputs to copy, so that the caller may refill them between parts.
+
+    An input that the graph may write has to stay the caller's own array.
+    """
+    aliases = (
+        AliasDb(graph) if any(n.written or n.operator.side_effects for n in graph.walk()) else None
+    )
+    snapshots: list[list[str]] = [[] for _ in assignment.schedules]
+    for value in graph.inputs:
+        part = assignment.part_of[value.name]
+        if part < len(snapshots) - 1 and not (aliases and aliases.has_writers(value)):
+            snapshots[part].append(value.name)
+    return snapshots

@@ -1,0 +1,36 @@
+"""The rewrites that every compiled graph goes through."""
+
+from dataclasses import replace
+
+from factfold.ir import Given, Graph, Sort, UsageError, as_facts, free_variables
+
+from ..passes import Rewritten, merge_equal, remove_dead_code, remove_mutation
+
+
+def optimize(graph: Graph, given: Given = ()) -> Rewritten:
+    """Simplify and specialize under the facts, then remove mutation, repeats and dead code.
+
+    ``given`` joins the facts of the new graph, so a run that breaks it is refused.
+
+    >>> from factfold.ir import GraphBuilder
+    >>> b = GraphBuilder()
+    >>> x = b.input("x", ["n"])
+    >>> y = b.if_("n > 8", x.exp, x.tanh) + x.exp()
+    >>> optimize(b.build(y), given=["n >= 16"]).graph.nodes
+    (x: float32[n] = input(), exp: float32[n] = exp(x), add: float32[n] = add(exp, exp))
+    """
+    result = Rewritten(assuming(graph, given))
+    for rewrite in (remove_mutation, merge_equal, remove_dead_code):
+        result = result.then(rewrite)
+    return result
+
+
+def assuming(graph: Graph, given: Given) -> Graph:
+    """Return the graph with more facts about its symbols."""
+    if not isinstance(graph, Graph):
+        raise UsageError(f"expected a Graph, not {graph!r}: make one with build() or load_graph()")
+    facts = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
+    if unknown := free_variables(*facts).keys() - graph.symbols.keys():
+        known = ", ".join(graph.symbols) or "none"
+        raise UsageError(f"a fact mentions {min(unknown)!r}, but the graph's symbols are: {known}")
+    return replace(graph, facts=tuple(dict.fromkeys((*graph.facts, *facts)))) if facts else graph
