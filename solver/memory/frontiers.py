@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from factfold.ir import Displayable, Graph, UsageError, format_bytes, parse_budget
 
-from ..search import BudgetError, Problem, Solution
+from ..search import BudgetError, Problem, SearchProgress, Solution
+from ..search.progress import Progress, Reporter
 from .methods import Method
 from .model import MemoryModel, Parts, as_model
 from .planner import Planner
@@ -62,7 +63,7 @@ def frontier(
     parts: Parts | None = None,
     shape: Shape | None = None,
     executor: Executor | None = None,
-    progress: bool | None = None,
+    progress: Progress = None,
 ) -> Frontier:
     """Plan at many budgets: by default ``points`` of them, from the smallest peak to the unplanned.
 
@@ -77,8 +78,6 @@ def frontier(
     >>> [(p.peak, len(p.repeats)) for p in frontier(b.build(b.apply("sum", y * s)), points=2)]
     [(804, 1), (1200, 0)]
     """
-    from tqdm.auto import tqdm
-
     method = Method(keep_order, time_limit, work_limit, seed, backend)
     planner = Planner(as_model(graph, parts), shape)
     top, smallest = planner.unplanned.peak, None
@@ -100,19 +99,19 @@ def frontier(
         waiting = [] if smallest.stop_reason == "interrupted" else waiting[1:]
         start = planner.model.task_schedule(smallest.part_schedules)
     failure = None
-    hidden = None if progress is None else not progress
+    reporter = Reporter(progress, planner.problem.base_cost)
+    answers = _solve_all(planner.problem, waiting, method, start, executor)
     try:
-        with (
-            closing(_solve_all(planner.problem, waiting, method, start, executor)) as answers,
-            tqdm(answers, "frontier", len(waiting), leave=False, disable=hidden, delay=1) as bar,
-        ):
-            for limit, answer in zip(waiting, bar, strict=True):
+        with closing(reporter), closing(answers):
+            for done, (limit, answer) in enumerate(zip(waiting, answers, strict=True), start=1):
                 if isinstance(answer, BudgetError):
                     failure = answer
                     continue
                 found.append(planner.checked(answer, limit, method))
                 if answer.stop_reason == "interrupted":
                     break
+                fraction = done / len(waiting)
+                reporter.report(SearchProgress(fraction, answer.peak, answer.extra, answer.bound))
     except KeyboardInterrupt:
         if not found:
             raise

@@ -1,6 +1,5 @@
 """Runs one planning method on a numeric problem. All here pickles, so workers can do it."""
 
-import math
 import numbers
 import time
 from collections.abc import Sequence
@@ -19,7 +18,8 @@ from ..search import (
     search,
     simulate,
 )
-from ..search.api import Progress
+from ..search.limits import check_limits
+from ..search.progress import Progress
 from ..search.results import StopReason
 from .sublinear import SplitSearch, Sublinear
 
@@ -41,10 +41,7 @@ class Method:
     endpoints: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("time_limit", "work_limit"):
-            limit = getattr(self, name)
-            if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 0):
-                raise UsageError(f"{name} must be a number from 0 up, or None, not {limit!r}")
+        check_limits(self.time_limit, self.work_limit)
         if not isinstance(self.seed, numbers.Integral) or self.seed < 0:
             raise UsageError(f"seed must be a whole number from 0 up, not {self.seed!r}")
         if self.backend not in ("auto", "z3", "cpsat"):
@@ -107,14 +104,15 @@ class Method:
                 keep_order=self.keep_order,
                 time_limit=self.time_limit,
                 work_limit=self.work_limit,
+                known=found.extra if found.peak <= limit else None,
             )
         except KeyboardInterrupt:
             if found.peak > limit:
                 raise
             return replace(found, stop_reason="interrupted")
         if found.peak <= limit:
-            return replace(found, bound=bound.extra)
-        if bound.extra == math.inf and bound.task is not None:
+            return replace(found, bound=min(bound.extra, found.extra))
+        if bound.impossible and bound.task is not None:
             raise BudgetError(limit, found.peak, True, bound.task, bound.buffers, found.schedule)
         step = simulate(problem, found.schedule).memory.index(found.peak)
         alive = [

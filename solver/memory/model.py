@@ -1,5 +1,6 @@
 """A graph's memory model: the join between the graph and the numeric search."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -27,8 +28,8 @@ class Trace:
     sizes: Sequence[int]
     workspaces: Sequence[int]
     memory: tuple[int, ...]
-    cost: float
     base_cost: float
+    extra_cost: float
 
 
 class MemoryModel:
@@ -145,8 +146,8 @@ class MemoryModel:
         workspaces = [measure.bytes(footprints[name].workspace, name) for name in schedule]
         memory = tuple(map(sum, zip(accumulate(change), workspaces, strict=False)))
         costs = {n: 0 if f.floats else measure.cost(f.node.cost) for n, f in footprints.items()}
-        cost = sum(costs[name] for name in schedule)
-        return Trace(measure.shape, copies, sizes, workspaces, memory, cost, sum(costs.values()))
+        extra = sum(costs[name] * (runs - 1) for name, runs in Counter(schedule).items())
+        return Trace(measure.shape, copies, sizes, workspaces, memory, sum(costs.values()), extra)
 
     def _measure(self, shape: Shape | None) -> Measure:
         return Measure(self.graph, shape, self._footprints.allocations.ceilings)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from factfold.ir import Graph, UsageError, parse_budget, parse_bytes
 
 from ..search import BudgetError, Solution
-from ..search.api import Progress
+from ..search.progress import Progress
 from .arena import fit_arena
 from .errors import GraphBudgetError
 from .methods import Method

@@ -8,7 +8,7 @@ from itertools import chain
 from factfold.ir import Displayable, Graph, PathLike, format_bytes, parse_budget
 
 from ..packing import Placement
-from ..search.results import TOLERANCE
+from ..search.results import good_enough
 from .errors import PlanError
 from .expansion import PartSchedules
 from .model import MemoryModel, Parts, Trace, as_model
@@ -75,7 +75,7 @@ class Plan(Displayable):
     @property
     def overhead(self) -> float:
         base = self.trace.base_cost
-        return (self.trace.cost - base) / base if base else 0.0
+        return self.trace.extra_cost / base if base else 0.0
 
     @property
     def gap(self) -> float:
@@ -84,8 +84,12 @@ class Plan(Displayable):
 
     @property
     def optimal(self) -> bool:
-        """Whether the overhead meets its bound to 0.001 points, and a minimized peak its own."""
-        return self.gap <= TOLERANCE and (self.peak_bound is None or self.peak <= self.peak_bound)
+        """Whether the overhead meets its bound, and a minimized peak its own.
+
+        The overhead may be above by 0.001 points, or by 1% of the bound if that is less.
+        """
+        is_lowest = self.peak_bound is None or self.peak <= self.peak_bound
+        return is_lowest and self.overhead <= good_enough(self.lower_bound, 1)
 
     @cached_property
     def repeats(self) -> tuple[int, ...]:
@@ -121,7 +125,7 @@ class Plan(Displayable):
 
     def __str__(self) -> str:
         share = f", {self.peak / self.unplanned_peak:.1%} of" if self.unplanned_peak else ","
-        verdict = "optimal" if self.optimal else f"gap {100 * self.gap:.3f} points"
+        verdict = "optimal" if self.optimal else f"gap {100 * self.gap:.3g} points"
         lines = [
             f"plan for {self.graph.name}: {len(self.schedule)} steps, {len(self.repeats)} repeats",
             f"  peak {format_bytes(self.peak)} in a budget of {format_bytes(self.budget)}"

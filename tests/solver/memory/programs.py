@@ -11,7 +11,19 @@ N = 8
 VECTOR = tensor_type([N], "float64")
 PLAIN = ["unary", "unary", "binary", "binary", "wide"]
 STRAIGHT = [*PLAIN, "view", "split", "write", "finish", "dropout", "maybe_view", "effect", "like"]
-EVERY = [*STRAIGHT, "if", "loop", "inner_write", "collect", "tuple", "list", "call", "item", "state", "norm"]
+EVERY = [
+    *STRAIGHT,
+    "if",
+    "loop",
+    "inner_write",
+    "collect",
+    "tuple",
+    "list",
+    "call",
+    "item",
+    "state",
+    "norm",
+]
 KINDS = {"every": EVERY, "straight": STRAIGHT, "plain": PLAIN}
 
 
