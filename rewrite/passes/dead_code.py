@@ -70,17 +70,13 @@ class _Liveness:
         """Record how liveness spreads through a node, and tell whether it stays in any case."""
         for block in node.blocks:
             self._parents.update((inner.name, node) for inner in block.nodes)
-        for slot in _slots(node):
-            self._slots.update((value.name, slot) for value in slot if self._joins(value, node))
+        self._slots.update(_slots(node))
         written = aliases.writes(node) if node.written else ()
         for location in written:
             self._writers.setdefault(location, []).append(node)
         # Outside the table, a draw may advance a generator that later draws share.
         has_effect = node.operator.side_effects or (node.operator.random and node.operator.opaque)
         return has_effect or (bool(written) and any(map(aliases.escapes, node.written)))
-
-    def _joins(self, value: Value, node: Node) -> bool:
-        return self._graph.producer(value) is node
 
     def _externals(self) -> Iterator[Value]:
         """The graph's interface: inputs, persistent tensors, and host scalars that facts name."""
@@ -119,13 +115,15 @@ class _Liveness:
         return [*((v, Need.DATA) for v in inputs), *((v, Need.SHAPE) for v in made), *node.links]
 
 
-def _slots(node: Node) -> Iterator[tuple[Value, ...]]:
-    """Yield the values that stay or go together, for each result of a branch or a loop."""
+def _slots(node: Node) -> Iterator[tuple[str, tuple[Value, ...]]]:
+    """Yield each result or variable of a branch or a loop, with the values that stay if it does."""
     if is_built_in(node, "loop"):
         body = node.blocks[0]
-        yield from zip(node.outputs, node.inputs, body.parameters, body.results, strict=True)
+        for slot in zip(node.outputs, body.parameters, node.inputs, body.results, strict=True):
+            yield from ((value.name, slot) for value in slot[:2])
     elif node.blocks:
-        yield from zip(node.outputs, *(block.results for block in node.blocks), strict=True)
+        for slot in zip(node.outputs, *(block.results for block in node.blocks), strict=True):
+            yield slot[0].name, slot
 
 
 def _trimmed(node: Node, kept: Sequence[bool]) -> Node:

@@ -83,7 +83,8 @@ class _Reuse:
             if node.annotation.is_fresh(position):
                 self._roots[value.name] = value
             elif node.operator.declares_layout and len(sources) == 1:
-                if root := self._roots.get(node.inputs[sources[0]].name):
+                root = self._roots.get(node.inputs[sources[0]].name)
+                if root is not None:
                     self._roots[value.name] = root
 
     def _is_dead(self, target: Value, node: Node) -> bool:

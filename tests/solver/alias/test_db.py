@@ -257,8 +257,8 @@ def test_an_overlap_has_a_witness(b):
 
 
 def test_what_is_not_proved_may_alias(b):
-    t, k = b.input("t", ["m", "n"]), b.symbol("k")
-    left, right = t[:, :k], t[:, k:]
+    t, (p, q, r) = b.input("t", ["n"]), (b.symbol(name, min=1) for name in "pqr")
+    left, right = t[p * p * p + q * q * q], t[r * r * r]
     db = AliasDb(b.build(), work_limit=0)
     assert db.may_alias(left, right) and db.overlap(left, right).status == "unknown"
 

@@ -102,8 +102,8 @@ def test_sympy_assumptions_are_facts():
 
 
 def test_an_undecided_question_is_unknown():
-    a, b = View(0, ["m", "k"], ["n", 1]), View("k", ["m", "n - k"], ["n", 1])
-    found = overlap(a, b, work_limit=1)
+    a, b = View("p*p*p + q*q*q"), View("r*r*r")
+    found = overlap(a, b, ["p > 0", "q > 0"], work_limit=1000)
     assert found.status == "unknown" and found.reason and found.witness is None
 
 
