@@ -290,7 +290,7 @@ def _faithful_recurrent_layers() -> AbstractContextManager[Any]:
 
 
 def _remove_effect_tokens(graph: fx.Graph) -> None:
-    """Call checks such as those of `torch.linalg` directly; side effects keep their order anyway."""
+    """Call checks such as those of `torch.linalg` directly; side effects keep their order."""
     output = graph.output_node()
     tokens = descriptors.ForwardTokenAOTOutput | descriptors.BackwardTokenAOTOutput
     kept = [n for n, desc in enumerate(output.meta["desc"]) if not isinstance(desc, tokens)]

@@ -99,7 +99,10 @@ class _Pass:
             as_pipeline(program)
             return {name: self.run(func) for name, func in program.items()}
         if isinstance(program, Func):
-            names = [program.name, *(f"{program.name}.update({i})" for i in range(len(program.updates)))]
+            names = [
+                program.name,
+                *(f"{program.name}.update({i})" for i in range(len(program.updates))),
+            ]
             return program.rebuilt(map(self._tree, program.stages, names))
         if isinstance(program, Branching):
             return self._tree(program, "tree").detached()
@@ -111,7 +114,11 @@ class _Pass:
         def body_pass(body: Any, path: Path) -> Any:
             if self.simplify_body is not None:
                 return self.simplify_body(body, path.facts)
-            return StageFolder(_simplify, self.log)(body, path) if isinstance(tree, Definition) else body
+            return (
+                StageFolder(_simplify, self.log)(body, path)
+                if isinstance(tree, Definition)
+                else body
+            )
 
         return Pruner(_simplify, body_pass, self.log)(tree, Path(where, self._facts(tree, where)))
 
@@ -127,5 +134,7 @@ class _Pass:
             and not any(t.op is Op.CALL and t.payload in own for t in postorder(fact))
         )
         if facts.contradictory:
-            raise UsageError(f"{where}: the given facts contradict each other, so they prove anything")
+            raise UsageError(
+                f"{where}: the given facts contradict each other, so they prove anything"
+            )
         return facts

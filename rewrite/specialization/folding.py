@@ -39,7 +39,9 @@ class StageFolder:
         count = len(stage.args)
         return replace(stage, args=tuple(terms[:count]), values=tuple(terms[count:]))
 
-    def _substituted(self, terms: list[Term], variable: Term, value: Term, path: Path) -> list[Term]:
+    def _substituted(
+        self, terms: list[Term], variable: Term, value: Term, path: Path
+    ) -> list[Term]:
         if variable.payload not in free_variables(*terms):
             return terms
         self.log.add("substituted", path.where, variable, value, path.facts, variable == value)
@@ -88,7 +90,9 @@ def _stated_equalities(path: Path) -> Iterator[tuple[Term, Term]]:
 def _forced_constants(terms: list[Term], facts: Facts) -> Iterator[tuple[Term, Term]]:
     """Yield each integer variable of the terms that the facts leave one value, with that value."""
     constrained = free_variables(*facts.terms)
-    candidates = [v for name, v in free_variables(*terms).items() if name in constrained and v.sort.is_int]
+    candidates = [
+        v for name, v in free_variables(*terms).items() if name in constrained and v.sort.is_int
+    ]
     example = facts.example() if candidates else None
     for variable in candidates:
         if example is not None and variable.payload in example:

@@ -30,7 +30,11 @@ class SpecializationChange:
         if self.kind == "unreachable":
             return "the default, behind a failure"
         before = abbreviate(self.before)
-        return f"the branch {before}" if self.after is None else f"{before} -> {abbreviate(self.after)}"
+        return (
+            f"the branch {before}"
+            if self.after is None
+            else f"{before} -> {abbreviate(self.after)}"
+        )
 
     def __str__(self) -> str:
         reason = f", by {' and '.join(map(abbreviate, self.facts))}" if self.facts else ""
@@ -67,7 +71,9 @@ class Log:
     ) -> None:
         """Record a change that is right because ``facts`` imply ``claim``."""
         if self.enabled:
-            self.changes.append(SpecializationChange(kind, where, before, after, _needed(facts, claim)))
+            self.changes.append(
+                SpecializationChange(kind, where, before, after, _needed(facts, claim))
+            )
 
 
 def _needed(facts: Facts, claim: Term) -> tuple[Term, ...]:
