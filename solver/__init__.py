@@ -6,5 +6,6 @@ if __name__ != "factfold.solver":
 from .alias import *
 from .memory import *
 from .packing import *
+from .peaks import *
 from .prover import *
 from .search import *

@@ -6,6 +6,7 @@ from .merging import merge_equal
 from .moving import MoveError, move_node
 from .mutation import remove_mutation
 from .report import Change, Rewritten
+from .simplification import simplify_graph
 
 __all__ = [
     "Change",
@@ -16,4 +17,5 @@ __all__ = [
     "remove_dead_code",
     "remove_mutation",
     "reuse_in_place",
+    "simplify_graph",
 ]

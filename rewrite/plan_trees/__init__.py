@@ -1,1 +1,23 @@
-__all__: list[str] = []
+"""Plans specialized by shape, and proved to fit at every shape of a range."""
+
+from .branches import PlanBranch
+from .errors import RangeError
+from .files import load_plan_tree
+from .inverse import LargestFit, largest_fit
+from .obligations import Obligation, TreeProof
+from .regions import Regions
+from .synthesis import plan_tree
+from .tree import PlanTree
+
+__all__ = [
+    "LargestFit",
+    "Obligation",
+    "PlanBranch",
+    "PlanTree",
+    "RangeError",
+    "Regions",
+    "TreeProof",
+    "largest_fit",
+    "load_plan_tree",
+    "plan_tree",
+]

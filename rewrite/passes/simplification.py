@@ -1,0 +1,70 @@
+"""Simplifying the terms and Funcs inside a graph under facts about its symbols."""
+
+from dataclasses import replace
+
+from factfold.ir import (
+    Given,
+    Graph,
+    GraphEditor,
+    Node,
+    Op,
+    Sort,
+    Term,
+    UsageError,
+    as_facts,
+    change_funcs,
+    const,
+    free_variables,
+    is_built_in,
+)
+from factfold.solver import Facts
+
+from ..simplifier import simplify
+from ..specialization import simplify_specializations
+from .report import Change, Rewritten
+
+
+def simplify_graph(graph: Graph, given: Given = ()) -> Rewritten:
+    """Simplify shapes, indices, conditions and Funcs under ``given`` and the graph's own facts.
+
+    Every node stays, under its name, so a schedule of the graph is one of the result too. The
+    result carries the facts: alias analysis uses them, and a run checks them.
+
+    >>> from factfold.ir import GraphBuilder
+    >>> b = GraphBuilder()
+    >>> graph = b.build(b.input("x", ["min(n, 64)"]).exp())
+    >>> simplify_graph(graph, given="n <= 8").graph.outputs
+    (exp: float32[n],)
+    """
+    stated = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
+    graph = replace(graph, facts=tuple(dict.fromkeys([*graph.facts, *stated])))
+    facts = Facts(graph.facts)
+    if facts.contradictory:
+        raise UsageError(f"the facts about graph {graph.name!r} contradict each other")
+    editor, changes = GraphEditor(graph), []
+    for node in graph.walk():
+        if is_built_in(node, "func"):
+            specialized = change_funcs(node, graph.facts, simplify_specializations)
+            if specialized.attributes["source"] != node.attributes["source"]:
+                editor.replace_node(node, specialized)
+    editor.change_terms(lambda term: _simplified(term, facts))
+    result = editor.finish()
+    for old, new in zip(graph.walk(), result.walk(), strict=True):
+        if _statement(old) != _statement(new):
+            changes.append(Change("simplified", old.name, f"the facts make it {new}"))
+    return Rewritten(result, tuple(changes))
+
+
+def _statement(node: Node) -> tuple[object, ...]:
+    plain = [entry for entry in node.attributes.values() if isinstance(entry, str | Term | tuple)]
+    return repr(plain), *(value.type for value in node.outputs)
+
+
+def _simplified(term: Term, facts: Facts) -> Term:
+    if term.sort is Sort.BOOL and term.op is not Op.CONST:
+        for truth, claim in ((True, term), (False, ~term)):
+            if facts.can_prove(claim):
+                return const(truth)
+    simpler = simplify(term, facts, effort="fast")
+    # An equality may offer another symbol, which need not have a value yet where this one does.
+    return simpler if free_variables(simpler).keys() <= free_variables(term).keys() else term
