@@ -56,14 +56,22 @@ def _parser() -> argparse.ArgumentParser:
     command("demo", programs.demo, "take one training step through every stage")
     _prove_options(command("prove", expressions.prove_command, "prove or refute claims"))
     _simplify_options(command("simplify", expressions.simplify_command, "simplify expressions"))
-    _specialize_options(command("specialize", programs.specialize, "simplify Funcs' specializations"))
+    _specialize_options(
+        command("specialize", programs.specialize, "simplify Funcs' specializations")
+    )
     _plan_options(command("plan", programs.plan_command, "fit a graph into a memory budget"))
     _pack_options(command("pack", programs.pack_command, "give buffers offsets in one arena"))
     return parser
 
 
 def _given_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--given", action="append", default=[], metavar="FACT", help="a fact to assume; may be repeated")
+    parser.add_argument(
+        "--given",
+        action="append",
+        default=[],
+        metavar="FACT",
+        help="a fact to assume; may be repeated",
+    )
 
 
 def _expression_options(parser: argparse.ArgumentParser) -> None:
@@ -99,21 +107,29 @@ def _specialize_options(parser: argparse.ArgumentParser) -> None:
 
 def _search_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--time-limit", type=float, metavar="S", help="seconds to search for")
-    parser.add_argument("--work-limit", type=int, metavar="N", help="search steps; repeatable with --seed")
+    parser.add_argument(
+        "--work-limit", type=int, metavar="N", help="search steps; repeatable with --seed"
+    )
     parser.add_argument("--seed", type=int, default=0)
 
 
 def _plan_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("graph", help="a graph's JSON file")
-    parser.add_argument("--budget", help="bytes, 2GiB or 80%%; by default the smallest peak is sought")
+    parser.add_argument(
+        "--budget", help="bytes, 2GiB or 80%%; by default the smallest peak is sought"
+    )
     parser.add_argument("--keep-order", action="store_true", help="keep the order of first runs")
     parser.add_argument("--method", choices=["default", "sublinear"], default="default")
     parser.add_argument("--backend", choices=["auto", "z3", "cpsat"], default="auto")
-    parser.add_argument("--shape", action="append", default=[], metavar="NAME=N", help="a size symbol's value")
+    parser.add_argument(
+        "--shape", action="append", default=[], metavar="NAME=N", help="a size symbol's value"
+    )
     parser.add_argument("--arena", action="store_true", help="also fit one buffer of that size")
     _search_options(parser)
     parser.add_argument("--output", metavar="FILE", help="save the plan")
-    parser.add_argument("--schedule", metavar="FILE", help="save the schedule alone, as a JSON list of names")
+    parser.add_argument(
+        "--schedule", metavar="FILE", help="save the schedule alone, as a JSON list of names"
+    )
 
 
 def _pack_options(parser: argparse.ArgumentParser) -> None:

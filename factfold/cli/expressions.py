@@ -82,7 +82,11 @@ def _run_batch(options: Namespace, solve: _Solve) -> Exit:
         for entry in read_batch(options.file):
             answer = _answer(entry, options.given, solve)
             counts[answer.status] += 1
-            where = {"line": entry.origin.line, "id": entry.id, "expression": entry.expression.strip()}
+            where = {
+                "line": entry.origin.line,
+                "id": entry.id,
+                "expression": entry.expression.strip(),
+            }
             results.append({**where, "status": answer.status, **answer.fields})
             if answer.status == "error":
                 complain(answer.text)

@@ -82,7 +82,9 @@ def pack_command(options: Namespace) -> Exit:
 def _symbol_value(assignment: str) -> tuple[str, int]:
     match = re.fullmatch(r"\s*(.+?)\s*=\s*(-?[0-9]{1,19})\s*", assignment)
     if match is None:
-        raise UsageError(f"--shape takes a name and a whole number, as in seq=128, not {assignment!r}")
+        raise UsageError(
+            f"--shape takes a name and a whole number, as in seq=128, not {assignment!r}"
+        )
     return match[1], int(match[2])
 
 
@@ -90,4 +92,6 @@ def _check_writable(*paths: str | None) -> None:
     """Refuse before a long search, not after it."""
     for path in map(Path, filter(None, paths)):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise FileError(f"{path}: cannot write it: name a file in a folder that exists and is writable")
+            raise FileError(
+                f"{path}: cannot write it: name a file in a folder that exists and is writable"
+            )

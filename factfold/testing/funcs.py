@@ -20,7 +20,9 @@ _COMPARISONS = st.builds(
 _CONDITIONS = st.one_of(
     _COMPARISONS,
     st.sampled_from([_FLAG, ~_FLAG, _FLAG == const(False), const(True), const(False)]),
-    st.builds(apply, st.sampled_from([Op.AND, Op.OR, Op.EQ]), _COMPARISONS | st.just(_FLAG), _COMPARISONS),
+    st.builds(
+        apply, st.sampled_from([Op.AND, Op.OR, Op.EQ]), _COMPARISONS | st.just(_FLAG), _COMPARISONS
+    ),
 )
 
 
@@ -53,6 +55,8 @@ def funcs(draw: st.DrawFn, *, max_depth: int = 2) -> Func:
     if draw(st.booleans()):
         carried = func(_R - 1)
         index = select(draw(_CONDITIONS), _R, _R + 1)
-        update = func.update([index], carried + value(_R), over={"r": (0, 3)}, where=draw(_CONDITIONS))
+        update = func.update(
+            [index], carried + value(_R), over={"r": (0, 3)}, where=draw(_CONDITIONS)
+        )
         specialize(update, _R, carried, max_depth - 1)
     return func

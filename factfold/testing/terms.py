@@ -44,7 +44,9 @@ def values(sort: Sort | str) -> st.SearchStrategy[Scalar]:
     small = list(range(17)) + list(range(-1, max(sort.min, -17) - 1, -1))
     extremes = [sort.min, sort.min + 1, sort.max - 1, sort.max]
     return st.one_of(
-        st.sampled_from(small + small + extremes), st.integers(-4 * sort.is_signed, 4), st.integers(sort.min, sort.max)
+        st.sampled_from(small + small + extremes),
+        st.integers(-4 * sort.is_signed, 4),
+        st.integers(sort.min, sort.max),
     )
 
 
