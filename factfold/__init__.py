@@ -1,6 +1,8 @@
 """A rewriting engine for compiler research in which every step is proved."""
 
+from importlib import import_module as _import_module
 from pathlib import Path as _Path
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # In a checkout the layers lie beside this folder; in a wheel they lie inside it.
 if (_Path(__file__).parent / "ir.py").exists():
@@ -65,84 +67,87 @@ from factfold.ir import (
     tree_size,
     var,
 )
-from factfold.rewrite import (
-    ContradictionError,
-    Effort,
-    Explanation,
-    LargestFit,
-    MoveError,
-    MultiPart,
-    Part,
-    PartOrderError,
-    PlanRun,
-    PlanRunner,
-    PlanTree,
-    RangeError,
-    Rewritten,
-    Rule,
-    RuleError,
-    RuleSet,
-    SpecializationReport,
-    Step,
-    TreeProof,
-    apply_plan,
-    compile_multi_part,
-    explain,
-    explain_specializations,
-    largest_fit,
-    load_plan_tree,
-    merge_equal,
-    move_node,
-    optimize,
-    parse_rules,
-    plan_tree,
-    remove_dead_code,
-    remove_mutation,
-    reuse_in_place,
-    run_plan,
-    shipped_rules,
-    simplify,
-    simplify_graph,
-    simplify_specializations,
-    verify,
-)
-from factfold.solver import (
-    AliasDb,
-    BudgetError,
-    Buffer,
-    Element,
-    Facts,
-    FitProof,
-    Frontier,
-    Interval,
-    MemoryDAG,
-    MemoryDAGBuilder,
-    Move,
-    NoPlacementError,
-    Overlap,
-    Placement,
-    Plan,
-    PlanError,
-    Proof,
-    SoundnessError,
-    Sublinear,
-    SymbolicPeak,
-    View,
-    bounds,
-    can_prove,
-    check_plan,
-    frontier,
-    load_buffers,
-    load_plan,
-    overlap,
-    pack,
-    plan,
-    prove,
-    prove_all,
-    prove_fits,
-    symbolic_peak,
-    to_smtlib,
-)
+from factfold.ir import Displayable as _Displayable
+
+if _TYPE_CHECKING:
+    from factfold.rewrite import (
+        ContradictionError,
+        Effort,
+        Explanation,
+        LargestFit,
+        MoveError,
+        MultiPart,
+        Part,
+        PartOrderError,
+        PlanRun,
+        PlanRunner,
+        PlanTree,
+        RangeError,
+        Rewritten,
+        Rule,
+        RuleError,
+        RuleSet,
+        SpecializationReport,
+        Step,
+        TreeProof,
+        apply_plan,
+        compile_multi_part,
+        explain,
+        explain_specializations,
+        largest_fit,
+        load_plan_tree,
+        merge_equal,
+        move_node,
+        optimize,
+        parse_rules,
+        plan_tree,
+        remove_dead_code,
+        remove_mutation,
+        reuse_in_place,
+        run_plan,
+        shipped_rules,
+        simplify,
+        simplify_graph,
+        simplify_specializations,
+        verify,
+    )
+    from factfold.solver import (
+        AliasDb,
+        BudgetError,
+        Buffer,
+        Element,
+        Facts,
+        FitProof,
+        Frontier,
+        Interval,
+        MemoryDAG,
+        MemoryDAGBuilder,
+        Move,
+        NoPlacementError,
+        Overlap,
+        Placement,
+        Plan,
+        PlanError,
+        Proof,
+        SoundnessError,
+        Sublinear,
+        SymbolicPeak,
+        View,
+        bounds,
+        can_prove,
+        check_plan,
+        frontier,
+        load_buffers,
+        load_plan,
+        overlap,
+        pack,
+        plan,
+        prove,
+        prove_all,
+        prove_fits,
+        symbolic_peak,
+        to_smtlib,
+    )
 
 __all__ = [
     "AliasDb",
@@ -277,3 +282,28 @@ __all__ = [
     "var",
     "verify",
 ]
+
+# These load on first use, which keeps `import factfold` quick.
+_LAZY_PACKAGES = ("factfold.solver", "factfold.rewrite", "factfold.display")
+
+if not _TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for package in map(_import_module, _LAZY_PACKAGES):
+                if hasattr(package, name):
+                    return globals().setdefault(name, getattr(package, name))
+        raise AttributeError(f"module 'factfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+def _render(shown: object) -> dict[str, object]:
+    from .display import render
+
+    return render(shown)
+
+
+_Displayable.renderer = _render

@@ -1,5 +1,7 @@
 """Asserting that a pass kept a program's meaning, by running it before and after."""
 
+from __future__ import annotations
+
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any

@@ -19,7 +19,7 @@ _COMPARISONS = st.builds(
 )
 _CONDITIONS = st.one_of(
     _COMPARISONS,
-    st.sampled_from([_FLAG, ~_FLAG, _FLAG == const(False), const(True), const(False)]),
+    st.sampled_from([_FLAG, ~_FLAG, const(False) == _FLAG, const(True), const(False)]),
     st.builds(
         apply, st.sampled_from([Op.AND, Op.OR, Op.EQ]), _COMPARISONS | st.just(_FLAG), _COMPARISONS
     ),
