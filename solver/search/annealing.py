@@ -11,7 +11,6 @@ from .loading import KERNEL
 _SLICE_MOVES = 40_000
 _LEAST_SLICES = 30
 _BATCH = 256  # the kernel adjusts its weight once in so many moves
-P = dict(p0=0.5, p1=0.7, p2=0.3, p3=1.2, p4=0.3, p5=0.1, p6=0.45, p7=0.6, p8=0.25, p9=0.05, pa=0.3)
 
 
 def anneal(

@@ -11,7 +11,6 @@ from .loading import CP_SAT, Z3
 
 # A literal is a variable's number, or minus that for its negation.
 TRUE, FALSE = 1, -1
-EXTRA = {}
 
 # Each solver's own repeatable count of effort, in annealing moves of about equal duration.
 _MOVES_PER_CP_SAT_SECOND = 6_000_000
@@ -134,8 +133,6 @@ def _solve_with_cp_sat(cp: Any, model: Model, meter: Meter, work: float) -> Answ
     options.cp_model_probing_level = 0
     options.add_lp_constraints_lazily = False
     options.max_presolve_iterations = 1
-    for k, v in EXTRA.items():
-        setattr(options, k, v)
     options.max_deterministic_time = work / _MOVES_PER_CP_SAT_SECOND
     options.max_time_in_seconds = max(meter.seconds_left, 0)
     meter.interrupt = solver.stop_search

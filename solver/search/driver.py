@@ -198,7 +198,9 @@ class Search:
             return "greedy"
         if not KERNEL.ready() and not self.repeatable:
             # Use the wait, but not with so much Python that the compiler never gets the GIL.
-            useful = {kind: share for kind, share in shares.items() if kind != "anneal"}
+            useful: dict[Kind, float] = {
+                kind: share for kind, share in shares.items() if kind != "anneal"
+            }
             idle = not busy - {"anneal"} and self.spent.total() < _WORK_WHILE_LOADING
             shares = useful if idle or "bound" in useful else {"anneal": 1}
         spent = self.spent + Counter({job.kind: int(job.meter.allowed) for job in running})

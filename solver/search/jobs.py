@@ -1,8 +1,8 @@
 """The units of search. Each runs in a worker thread and leaves what it finds in its Job."""
 
 import random
-from dataclasses import dataclass, field
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .annealing import anneal
@@ -55,7 +55,7 @@ class Job:
                     return
 
     def raise_bound(self, bounder: Bounder) -> None:
-        """One round of the bound. The relaxation's schedule is often a few repairs from the best."""
+        """One round of the bound. Its schedule is often a few repairs from the best."""
         fits = self.start.peak <= bounder.budget
         schedule = bounder.advance(self.start.extra if fits else None, self.meter)
         if bounder.bound.impossible:

@@ -135,7 +135,7 @@ def _offers(
         if read <= limits[links.producers[buffer]] and any(used < s < read for s in targets)
     ]
     offers: dict[int, set[int]] = {}
-    for buffer, used, read in sorted(gaps, key=price):
+    for buffer, _, read in sorted(gaps, key=price):
         if count <= 0:
             break
         group = offers.setdefault(read, set())

@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numba
 
@@ -12,6 +13,10 @@ from .levels import commit, list_repeated, spread, weigh
 from .moves import chance, propose
 from .runs import relink
 from .state import BLOCK, EMPTY, OPTIONS, RECORD, State, Struct, helper
+
+# The weight is steered so that this share of the states visited fits the budget.
+_FITTING_SHARE = 0.3
+_WEIGHT_RATE = 0.05
 
 
 @helper
@@ -69,7 +74,7 @@ def sweeps(s: State, count: int, moves: int) -> None:
                 settle(s, slack)
             fitted += s.excess <= 0
             if move % 256 == 255:
-                s.weight *= 1 + s.p9 * (s.pa - fitted / 256)
+                s.weight *= 1 + _WEIGHT_RATE * (_FITTING_SHARE - fitted / 256)
                 fitted = 0
                 if s.stop:
                     return
@@ -87,6 +92,7 @@ def compile_sweeps() -> Callable[[Struct, int, int], None]:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     sweeps.__qualname__ = "sweeps_" + hashlib.sha256(sources).hexdigest()[:12]
     signature = numba.void(RECORD, numba.int64, numba.int64)
+    compiled: Any
     try:
         compiled = numba.cfunc(signature, cache=True, **OPTIONS)(sweeps)
     except Exception:

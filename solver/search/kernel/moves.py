@@ -4,6 +4,16 @@ from .levels import fullest_slot
 from .runs import last_use, next_read, opens, run_before, run_from, shuts, toggle
 from .state import BLOCK, EMPTY, MOST_CHAIN, MOST_EDITS, NEVER, SPACING, State, helper
 
+# The kinds of move, as rising shares of one draw. The rest shift any run.
+_ADD, _DROP, _SHIFT_REPEAT = 0.25, 0.4, 0.7
+# Where a shift goes, likewise. The rest go a few steps either way.
+_TO_READER, _TO_INPUT, _ANYWHERE = 0.3, 0.45, 0.6
+_WITH_INPUTS = 0.1  # the share of shifts that take dead inputs along
+_AIMED = 0.7  # the share of new repeats that relieve the hot slot
+_EARLY = 0.3  # the share of new repeats that come sooner than their read
+_THRIFTY = 0.5  # the chance of moving a later run forward in place of adding one
+_DEEPEST = 1.2  # a new repeat brings each dead input with a chance drawn from 0 up to this
+
 
 @helper
 def chance(s: State) -> float:
@@ -95,7 +105,7 @@ def bring(s: State, root: int, read: int, depth: float) -> None:
 
     Where such a task has another run to spare, that run is moved and nothing is added.
     """
-    thrifty = chance(s) < s.p0
+    thrifty = chance(s) < _THRIFTY
     slot = read
     wait_for(s, root)
     while s.waiting_count:
@@ -140,7 +150,7 @@ def split_lifetime(s: State) -> tuple[int, int]:
     """A task to repeat, or EMPTY, and the slot to do so before. Most picks relieve the hot slot."""
     if chance(s) < 0.1:
         find_hot_slot(s)
-    aimed = chance(s) < s.p1
+    aimed = chance(s) < _AIMED
     for _ in range(8):
         read = any_run(s)
         start, stop = s.inputs_at[s.task[read]], s.inputs_at[s.task[read] + 1]
@@ -150,7 +160,7 @@ def split_lifetime(s: State) -> tuple[int, int]:
             used = last_use(s, buffer, read, read, limit)
             if used < limit:
                 early = between(s, limit if aimed else used, read) + 1
-                return s.producer[buffer], early if chance(s) < s.p2 else read
+                return s.producer[buffer], early if chance(s) < _EARLY else read
     return EMPTY, s.slots
 
 
@@ -160,13 +170,13 @@ def shift_target(s: State, slot: int) -> int:
     task = s.task[slot]
     start, stop = opens(s, task), shuts(s, task, slot)
     kind = chance(s)
-    if kind < s.p4:
+    if kind < _TO_READER:
         read = next_read(s, task, slot)
         target = read if read < stop else stop
-    elif kind < s.p6 and s.inputs_at[task] < s.inputs_at[task + 1]:
+    elif kind < _TO_INPUT and s.inputs_at[task] < s.inputs_at[task + 1]:
         buffer = s.inputs[between(s, s.inputs_at[task], s.inputs_at[task + 1])]
         target = last_use(s, buffer, slot, slot, slot) + SPACING
-    elif kind < s.p7:
+    elif kind < _ANYWHERE:
         target = between(s, start, stop) + 1
     else:
         target = between(s, slot - 6 * SPACING, slot + 6 * SPACING)
@@ -178,18 +188,18 @@ def shift_target(s: State, slot: int) -> int:
 def propose(s: State) -> None:
     """Make one random move, which may turn out empty."""
     kind = chance(s)
-    if kind < s.p8:
+    if kind < _ADD:
         task, read = split_lifetime(s)
         if task != EMPTY:
-            bring(s, task, read, chance(s) * s.p3)
+            bring(s, task, read, chance(s) * _DEEPEST)
     else:
-        slot = any_repeat(s) if kind < 0.7 or s.keep_order else any_run(s)
+        slot = any_repeat(s) if kind < _SHIFT_REPEAT or s.keep_order else any_run(s)
         if slot == EMPTY:
             return
         task = s.task[slot]
-        if kind < s.p8 + 0.15:
+        if kind < _DROP:
             toggle(s, task, slot)
-        elif chance(s) < s.p5:
+        elif chance(s) < _WITH_INPUTS:
             read, stop = next_read(s, task, slot), shuts(s, task, slot)
             bring(s, task, read if read < stop else stop, chance(s) + 0.5)
         else:

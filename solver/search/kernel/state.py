@@ -101,27 +101,14 @@ class State:
     best_extra: float
     best_slots: int
     best: Integers  # by slot
-    p0: float
-    p1: float
-    p2: float
-    p3: float
-    p4: float
-    p5: float
-    p6: float
-    p7: float
-    p8: float
-    p9: float
-    pa: float
-    pb: float
-    pc: float
-    pd: float
 
 
+_pointer_to: Any = numba.types.CPointer
 _KINDS: dict[object, tuple[Any, Any]] = {
     int: (ctypes.c_int64, numba.int64),
     float: (ctypes.c_double, numba.float64),
-    Integers: (ctypes.c_void_p, numba.types.CPointer(numba.int64)),
-    Floats: (ctypes.c_void_p, numba.types.CPointer(numba.float64)),
+    Integers: (ctypes.c_void_p, _pointer_to(numba.int64)),
+    Floats: (ctypes.c_void_p, _pointer_to(numba.float64)),
 }
 _FIELDS = [(name, *_KINDS[kind]) for name, kind in State.__annotations__.items()]
 
@@ -159,10 +146,6 @@ class Struct(ctypes.Structure):
         self.arrays["order"][: len(schedule)] = schedule
         self.steps, self.budget, self.best_peak = len(schedule), budget, VACANT
         self.random = random.Random(seed).getrandbits(62) + 1
-        from ..annealing import P
-
-        for k, v in P.items():
-            setattr(self, k, v)
 
     def best_schedule(self) -> list[int]:
         slots = self.arrays["best"][: self.best_slots]
@@ -199,5 +182,5 @@ RECORD = _PointerRecord(
 
 def helper(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
-    return cast(Function, compiled)
+    options = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
