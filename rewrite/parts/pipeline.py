@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from factfold.ir import Given, Graph, Sort, UsageError, as_facts, free_variables
 
-from ..passes import Rewritten, merge_equal, remove_dead_code, remove_mutation
+from ..passes import Rewritten, merge_equal, remove_dead_code, remove_mutation, simplify_graph
 
 
 def optimize(graph: Graph, given: Given = ()) -> Rewritten:
@@ -14,13 +14,12 @@ def optimize(graph: Graph, given: Given = ()) -> Rewritten:
 
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
-    >>> x = b.input("x", ["n"])
-    >>> y = b.if_("n > 8", x.exp, x.tanh) + x.exp()
-    >>> optimize(b.build(y), given=["n >= 16"]).graph.nodes
+    >>> x = b.input("x", ["max(n, 8)"])
+    >>> optimize(b.build(x.exp() + x.exp()), given=["n >= 16"]).graph.nodes
     (x: float32[n] = input(), exp: float32[n] = exp(x), add: float32[n] = add(exp, exp))
     """
     result = Rewritten(assuming(graph, given))
-    for rewrite in (remove_mutation, merge_equal, remove_dead_code):
+    for rewrite in (simplify_graph, remove_mutation, merge_equal, remove_dead_code):
         result = result.then(rewrite)
     return result
 
