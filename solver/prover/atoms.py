@@ -206,9 +206,12 @@ class Atoms:
                 left = add(left, self.multiply({cofactor: times}, divisor), -1)
         raise OverflowError
 
+    def is_linear(self, form: Form) -> bool:
+        return not self.products or self.products.keys().isdisjoint(form)
+
     def leading(self, form: Form) -> tuple[int, Form]:
         """The newest atom that is not a product, and the polynomial that multiplies it."""
-        if not self.products or self.products.keys().isdisjoint(form):
+        if self.is_linear(form):
             newest = max(form)
             return newest, {UNIT: form[newest]}
         newest = self.factors(self.greatest(form))[-1]

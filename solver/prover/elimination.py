@@ -9,13 +9,16 @@ from collections.abc import Generator
 from math import gcd
 from typing import TypeAlias
 
-from .atoms import MINIMUM, Case
+from .atoms import MINIMUM, QUOTIENT, Case
 from .forms import UNIT, Form, add, is_constant, primitive, scale, shift, violated
 from .knowledge import Bound, Knowledge
 
 _Goal: TypeAlias = tuple[Knowledge, Form]
 _Attempt: TypeAlias = Generator[_Goal, bool, bool]
 """Yields subgoals and is sent their answers, so that depth costs no Python stack."""
+
+_LOOK_AHEAD = 3
+_MAX_LOOKED_AT = 32
 
 
 def shows(known: Knowledge, form: Form, *, patient: bool = True) -> bool:
@@ -67,7 +70,7 @@ class Eliminator:
     def _eliminate(self, known: Knowledge, goal: Form) -> _Attempt:
         atom, slope = known.leading(goal)
         if is_constant(slope):
-            if slope[UNIT] < 0 and known.atoms[atom].kind is MINIMUM and not known.products:
+            if slope[UNIT] < 0 and known.atoms[atom].kind is MINIMUM and known.is_linear(goal):
                 atom = _before_choosing(known, goal)
                 slope = {UNIT: goal[atom]}
             sign = 1 if slope[UNIT] > 0 else -1
@@ -119,18 +122,21 @@ def _before_choosing(known: Knowledge, goal: Form) -> int:
     """The atom to eliminate where the newest is a minimum that is subtracted.
 
     Either of its arms would do, and which one does may depend on the arms of a minimum that is
-    added. So such a minimum goes first, or else one that has such a minimum in an arm.
+    added. So such a minimum goes first, or else the atom that has one nearest beneath it.
     """
     atoms = known.atoms
-    minima = [atom for atom in sorted(goal, reverse=True) if atoms[atom].kind is MINIMUM]
-    for atom in minima:
-        if goal[atom] > 0:
-            return atom
-    for atom in minima:
-        for arm in atoms[atom].operands:
-            if any(k < 0 and atoms[part].kind is MINIMUM for part, k in arm.items()):
-                return atom
-    return minima[0]
+    level = [(atom, atom, goal[atom] > 0) for atom in sorted(goal, reverse=True)]
+    for _ in range(_LOOK_AHEAD):
+        beneath = []
+        for top, atom, is_added in level[:_MAX_LOOKED_AT]:
+            kind, operands = atoms[atom]
+            if kind is MINIMUM and is_added:
+                return top
+            if kind is MINIMUM or (kind is QUOTIENT and is_constant(operands[1])):
+                for operand in operands:
+                    beneath += [(top, a, is_added == (k > 0)) for a, k in operand.items() if a]
+        level = beneath
+    return max(goal)
 
 
 def _cancel(known: Knowledge, goal: Form, slope: Form, bound: Bound, sign: int) -> Form:

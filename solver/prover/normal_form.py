@@ -17,7 +17,7 @@ from .knowledge import Knowledge
 
 _MAX_WIDTH = 48
 _SMALL_TERM = 200  # Sums in such a term cannot grow wide or large enough to be slow.
-_WINNER_STEPS = 250
+_WINNER_STEPS = 600
 # Looking up a member of an enum is slow.
 _CONST, _VAR, _ADD, _SUB, _INT32, _INT64 = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Sort.INT32, Sort.INT64
 
