@@ -1,0 +1,207 @@
+"""The planner beside published and reference results: ``python -m benchmarks.planner``.
+
+Every peak and cost comes from the reference checker. A case is named like ``rl250-80-same``: the
+graph, the budget as a percentage of its peak, and whether it keeps the same order or takes any.
+"""
+
+import argparse
+import csv
+import json
+import math
+import os
+import re
+import resource
+import runpy
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import factfold as ff
+from benchmarks.transformer_graph import transformer_graph
+
+_NAMED_TARGETS = {"rl250-80-same": 4.3, "rl1000-80-same": 2.7}
+_KERAS_CASES, _KERAS_PROOFS = 21, 12
+_LARGE_NODES, _LARGE_SECONDS, _LARGE_GIB = 35_000, 120, 2
+_COLD_SECONDS = 2
+_ROUNDING = 0.00005  # the reference figures have four decimals
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    graph: Path
+    budget: int
+    keep_order: bool
+    time_limit: float
+    best: float = math.nan
+    paper: str = ""
+    paper_seconds: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """``overhead`` and ``bound`` are percentages; the overhead is infinite for a failure."""
+
+    case: Case
+    overhead: float
+    bound: float
+    optimal: bool
+    seconds: float
+
+    @property
+    def ratio(self) -> float:
+        return 1.0 if self.overhead == self.case.best else self.overhead / (self.case.best or 1e-9)
+
+    @property
+    def overshoot(self) -> float:
+        return max(self.seconds / self.case.time_limit - 1, 0)
+
+
+def reference_cases(graphs: Path, time_limit: float) -> Iterator[Case]:
+    with (graphs / "reference.tsv").open() as table:
+        for row in csv.DictReader(table, delimiter="\t"):
+            for mode in ("same", "any"):
+                best = row[f"best_{mode}_order_pct"]
+                paper = (row["paper_pct"], row["paper_s"]) if mode == "same" else ()
+                if best:
+                    name = f"{row['graph']}-{row['budget_pct']}-{mode}"
+                    path, budget = graphs / f"{row['graph']}.json", int(row["budget"])
+                    yield Case(name, path, budget, mode == "same", time_limit, float(best), *paper)
+
+
+def checker(data: Path) -> Callable[..., dict[str, Any]]:
+    return runpy.run_path(str(data.parent / "tools/check_schedule.py"))["simulate"]
+
+
+def measure(case: Case, data: Path) -> Result:
+    graph, plan = ff.load_graph(case.graph), ff.plan
+    began = time.perf_counter()
+    try:
+        found = plan(
+            graph,
+            case.budget,
+            keep_order=case.keep_order,
+            time_limit=case.time_limit,
+            progress=False,
+        )
+    except ff.BudgetError:
+        return Result(case, math.inf, 0, False, time.perf_counter() - began)
+    seconds = time.perf_counter() - began
+    checked = checker(data)(json.loads(case.graph.read_text()), found.schedule, case.budget)
+    accepted = checked["valid"] and (checked["keeps_order"] or not case.keep_order)
+    overhead = checked["overhead_pct"] if accepted else math.inf
+    return Result(case, overhead, 100 * found.lower_bound, accepted and found.optimal, seconds)
+
+
+def measure_alone(case: Case, data: Path, numba_cache: str = "") -> tuple[Result, float]:
+    """Measure in a new process, and return its greatest resident size in GiB too."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_measure_with_memory, case, data, numba_cache).result()
+
+
+def _measure_with_memory(case: Case, data: Path, numba_cache: str) -> tuple[Result, float]:
+    if numba_cache:
+        os.environ["NUMBA_CACHE_DIR"] = numba_cache
+    return measure(case, data), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def show(result: Result) -> Result:
+    case = result.case
+    best = "|" if math.isnan(case.best) else f"{case.best:.4f} | {result.ratio:.3f}"
+    paper = f"{case.paper} in {case.paper_seconds} s" if case.paper else ""
+    print(
+        f"| {case.name} | {result.overhead:.4f} | {best} | {paper} | {result.bound:.4f} "
+        f"| {'yes' if result.optimal else ''} | {result.seconds:.1f} |",
+        flush=True,
+    )
+    return result
+
+
+Target = tuple[str, str, bool]
+
+
+def reference_targets(results: Sequence[Result]) -> Iterator[Target]:
+    def every(target: str, met: Sequence[bool], note: str = "") -> Iterator[Target]:
+        if met:
+            yield target, f"{sum(met)} of {len(met)}{note}", all(met)
+
+    yield from every("Accepted by the checker", [r.overhead < math.inf for r in results])
+    papers = [round(r.overhead, 1) <= float(r.case.paper) for r in results if r.case.paper]
+    yield from every("At or below the paper, to its one decimal", papers)
+    for result in results:
+        if most := _NAMED_TARGETS.get(result.case.name):
+            measured = f"{result.overhead:.4f}%"
+            yield f"{result.case.name} at most {most}%", measured, result.overhead <= most
+    near = [r.overhead <= 1.02 * r.case.best + _ROUNDING for r in results]
+    beaten = sum(r.overhead < r.case.best - _ROUNDING for r in results)
+    yield from every("Within 2% of the best reference figure", near, f", {beaten} below it")
+    for mode in ("same", "any"):
+        keras = [r for r in results if re.search(f"_train-.*-{mode}", r.case.name)]
+        if len(keras) == _KERAS_CASES:
+            times = sorted(r.seconds for r in keras if r.optimal) or [math.nan]
+            count = sum(r.optimal for r in keras)
+            yield (
+                f"{_KERAS_PROOFS} of {_KERAS_CASES} Keras cases proved optimal, {mode} order",
+                f"{count}, median {times[len(times) // 2]:.2f} s, slowest {times[-1]:.1f} s",
+                count >= _KERAS_PROOFS,
+            )
+    if results:
+        worst = max(result.overshoot for result in results)
+        yield "Time limit held within 10%", f"{worst:.1%} over at worst", worst <= 0.1
+
+
+def cold_target(data: Path, folder: Path) -> Target:
+    path = data / "graphs/rl1000.json"
+    budget = checker(data)(json.loads(path.read_text()))["peak"] * 4 // 5
+    case = Case("cold", path, budget, False, _COLD_SECONDS)
+    result = show(measure_alone(case, data, str(folder / "numba"))[0])
+    target = f"A limit of {_COLD_SECONDS} s held within 10% with nothing compiled"
+    return target, f"{result.seconds:.2f} s", result.overshoot <= 0.1
+
+
+def large_target(data: Path, folder: Path, time_limit: float) -> Target:
+    document, path = transformer_graph(_LARGE_NODES), folder / "large.json"
+    path.write_text(json.dumps(document))
+    case = Case("large", path, checker(data)(document)["peak"] // 2, False, time_limit)
+    result, gib = measure_alone(case, data)
+    show(result)
+    return (
+        f"{len(document['nodes']):,} nodes, half the peak: {_LARGE_SECONDS} s, {_LARGE_GIB} GiB",
+        f"{result.overhead:.3f}% in {result.seconds:.1f} s and {gib:.2f} GiB",
+        result.overhead < math.inf and result.seconds <= _LARGE_SECONDS and gib <= _LARGE_GIB,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--only", default="", help="a pattern for names, 'cold' and 'large' too")
+    parser.add_argument("--time-limit", type=float, default=30)
+    options = parser.parse_args()
+    data, wanted = options.data, re.compile(options.only).search
+    if not (data / "graphs/reference.tsv").is_file():
+        parser.error(f"there is no graphs/reference.tsv in {data}")
+    cases = list(reference_cases(data / "graphs", options.time_limit))
+    ff.plan(ff.load_graph(cases[0].graph), work_limit=200_000)  # Compile outside the timings.
+    print(f"Extra compute in percent, with time_limit={options.time_limit:g}.\n")
+    print("| Case | Found | Reference | Ratio | Moccasin paper | Bound | Optimal | Seconds |")
+    print("|---|--:|--:|--:|--:|--:|---|--:|")
+    results = [show(measure(case, data)) for case in cases if wanted(case.name)]
+    targets = list(reference_targets(results))
+    with tempfile.TemporaryDirectory() as folder:
+        if wanted("cold"):
+            targets.append(cold_target(data, Path(folder)))
+        if wanted("large"):
+            targets.append(large_target(data, Path(folder), options.time_limit))
+    print("\n| Target | Measured | Verdict |\n|---|---|---|")
+    for target, measured, met in targets:
+        print(f"| {target} | {measured} | {'met' if met else 'missed'} |")
+
+
+if __name__ == "__main__":
+    main()
