@@ -54,7 +54,11 @@ def _ring(random: Random) -> Case:
 
 def _lanes(random: Random) -> Case:
     """A thread's place in a tile, taken apart into warps and lanes and put together again."""
-    warps, width, vector = random.choice((2, 4, 8)), random.choice((4, 8, 16)), random.choice((1, 4))
+    warps, width, vector = (
+        random.choice((2, 4, 8)),
+        random.choice((4, 8, 16)),
+        random.choice((1, 4)),
+    )
     thread = f"(warp*32 + lane + {random.choice((0, warps * 32))}*step)"
     row, column = f"({thread}/{width})", f"({thread} % {width}*{vector})"
     shapes = [

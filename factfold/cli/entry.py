@@ -79,7 +79,7 @@ def _expression_options(parser: argparse.ArgumentParser) -> None:
     source.add_argument("expression", nargs="?", help="in Halide's syntax, such as 'x/4 <= x'")
     source.add_argument(
         "--file",
-        help="one expression a line, or a table with an 'expression' column and, optionally, 'id' and 'given'",
+        help="one expression a line, or a table with the columns expression, [id] and [given]",
     )
     _given_option(parser)
     parser.add_argument("--time-limit", type=float, metavar="S", help="seconds for each expression")

@@ -151,7 +151,7 @@ def _points(
     variables = free_variables(*terms, *facts)
     constants = [t.payload for t in postorder(*terms, *facts) if t.op is Op.CONST and t.sort.is_int]
     chance = random.Random(0)
-    seeds = Facts(facts).samples(count=_POINTS) if facts else [{}]
+    seeds: Sequence[Mapping[str, Any]] = Facts(facts).samples(count=_POINTS) if facts else [{}]
     if not seeds:
         raise UsageError("no point that satisfies the facts was found, so nothing can be compared")
     for index in range(_POINTS):

@@ -85,7 +85,7 @@ class _Writer:
 
     def recent(self, choices: Sequence[Choice]) -> Choice:
         """Favour the newest, so that steps build on one another."""
-        return self.pick([*choices[:-4:-1] * 2, *choices])
+        return self.pick([*choices[:-4:-1], *choices[:-4:-1], *choices])
 
     def write(self, steps: int) -> None:
         for _ in range(steps):
@@ -157,7 +157,8 @@ class _Writer:
                 self.tensors += (*carried, self._view(by_position=True))
                 return self._block(self.pick([carried, carried[::-1]]))
 
-        count = self.pick([_SIDE - 1, 2, *self.indices])
+        counts: list[int | Term] = [_SIDE - 1, 2, *self.indices]
+        count = self.pick(counts)
         if self._depth < _MOST_DEPTH:
             self.tensors += self.builder.loop(count, initial, body)
 

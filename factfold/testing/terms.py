@@ -97,7 +97,7 @@ class _Grower:
     def _leaf(self, sort: Sort) -> Term:
         # Reusing subterms makes the cancellations and sharing that passes get wrong.
         known = [term for term in (*self.variables, *self.grown) if term.sort is sort]
-        if known and self.draw(st.integers(0, 2)):
+        if known and self.draw(st.integers(0, 2)) > 0:
             return self.draw(st.sampled_from(known))
         return const(self.draw(values(sort)), sort)
 
@@ -123,7 +123,7 @@ class _Grower:
         operands = [self.grow(operand, depth) for _ in range(1 if op in _UNARY else 2)]
         return cast(sort, apply(op, *operands))  # abs and absd give an unsigned type.
 
-    def _sort(self, choices: list[Sort]) -> Sort:
+    def _sort(self, choices: Sequence[Sort]) -> Sort:
         return self.draw(st.sampled_from(choices))
 
 

@@ -114,7 +114,7 @@ class Func(Displayable):
         return {t.payload: t.sort for t in nodes if t.op is Op.CALL and t.payload not in own}
 
     def __call__(self, *args: TermLike) -> Any:
-        """Return the term that reads this Func there, or a tuple of terms if it has several values."""
+        """Return the term that reads this Func there, or a tuple if it has several values."""
         if len(args) != len(self.variables):
             raise SortError(f"{self.name} takes {len(self.variables)} arguments, not {len(args)}")
         terms = [as_term(arg, sorts=self._sorts) for arg in args]

@@ -202,7 +202,7 @@ class _Reader:
             raise ParseError(f"{name} must be indented beneath a definition")
         definition = self.open[-1][1]
         if name == "specialize":
-            branch = definition.specialize(*self._operands(name, "e", operands))
+            branch = definition.specialize(self._operands(name, "e", operands)[0])
             self.open.append((line.origin.column, branch))
         elif name == "specialize_fail":
             definition.specialize_fail(_message(operands))

@@ -50,7 +50,9 @@ def infer(operator: Operator, inputs: Sequence[Value], attributes: Mapping[str, 
     """Apply an operator's rules, or say why these operands do not fit it."""
     types = tuple([value.type for value in inputs])
     # The kinds keep 1, 1.0 and True apart.
-    entries = tuple([(key, type(entry), entry) for key, entry in attributes.items()])
+    entries: tuple[tuple[str, Any, Any], ...] = tuple(
+        [(key, type(entry), entry) for key, entry in attributes.items()]
+    )
     try:
         if all(_is_simple(entry) for _, _, entry in entries):
             return _infer_cached(operator, types, entries)

@@ -28,7 +28,7 @@ def _unary(operator: str) -> Callable[[ValueMethods], Value]:
 def _binary(operator: str, *, reflected: bool = False) -> Callable[[ValueMethods, Any], Value]:
     def method(self: ValueMethods, other: Any) -> Value:
         builder = self._builder()
-        if isinstance(other, list | tuple) or getattr(other, "ndim", 0):
+        if isinstance(other, list | tuple) or getattr(other, "ndim", 0) > 0:
             other = builder.constant(
                 other, self._tensor().dtype if isinstance(other, Sequence) else None
             )

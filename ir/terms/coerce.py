@@ -99,8 +99,9 @@ def as_query(
         if is_sympy(item):
             from .sympy_import import import_sympy
 
-            items[index], assumed = import_sympy(item, known, integers_are_int64=True)
-            _record_sorts(known, [items[index], *assumed])
+            imported, assumed = import_sympy(item, known, integers_are_int64=True)
+            items[index] = imported
+            _record_sorts(known, [imported, *assumed])
             assumptions += assumed
     term, *facts = (as_term(item, sorts=known, default=default) for item in items)
     _record_sorts(known, [term, *facts])

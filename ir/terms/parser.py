@@ -1,5 +1,6 @@
 """An iterative operator-precedence parser for Halide's printed syntax, in both dialects."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from .names import (
     HINTS,
     INTRINSICS,
     KEYWORDS,
+    NAME_PATTERN,
     SPECIAL_FLOATS,
     call_key,
     unquote_name,
@@ -35,6 +37,7 @@ _LEVELS = [
 _INFIX = {sign: (rank, op) for rank, level in enumerate(_LEVELS, 2) for sign, op in level.items()}
 # Ranks below and above the infix ones. Only its closing token ends something that is _OPEN.
 _OPEN, _LET_BODY, _PREFIX = 0, 1, 20
+_NAME = re.compile(NAME_PATTERN)
 _ADVICE = {"=": "==", "and": "&&", "or": "||", "?": "select(c, a, b)"}
 
 
@@ -78,8 +81,7 @@ class _Let:
 
 
 def _is_name(token: str) -> bool:
-    first = token[:1]
-    return first.isalpha() or first in ("_", "$") or (first == "`" and len(token) > 2)
+    return token[:1].isalpha() or _NAME.fullmatch(token) is not None
 
 
 def _is_number(token: str) -> bool:

@@ -94,7 +94,7 @@ def _layout(term: Term, is_argument: bool, default: Sort) -> list[_Piece]:
     else:
         head = op.value if op in _UNPREFIXED else prefix + op.value
     listed = [piece for arg in args for piece in (", ", (arg, True))]
-    return [f"{head}(", *listed[1:], ")"]  # type: ignore[list-item]
+    return [f"{head}(", *listed[1:], ")"]
 
 
 def _float(term: Term) -> str:

@@ -41,7 +41,7 @@ _ON_BOOLEANS: dict[Op, Callable[..., Any]] = {
 }
 _TRUTHS = {True: sympy.true, False: sympy.false}
 _ON_INTEGERS = _SHARED | INTEGER_OPERATORS
-_ON_REALS = _SHARED | {
+_ON_REALS: dict[Op, Callable[..., Any]] = _SHARED | {
     Op.DIV: lambda a, b: a / b,
     Op.MOD: lambda a, b: a - b * sympy.floor(a / b),
     Op.FLOOR: sympy.floor,

@@ -1,7 +1,7 @@
 """SymPy to terms. PyTorch's shape classes are known by name, so torch is never imported."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -28,22 +28,38 @@ _ASSUMPTIONS: dict[str, Callable[[Term], Term]] = {
     "nonpositive": lambda x: x <= 0,
     "nonzero": lambda x: x != 0,
 }
+
+
+def _ceil_divide(a: Ratio, b: Ratio = _ONE) -> Ratio:
+    return _ZERO - (_ZERO - a).floor_divide(b)
+
+
+def _sign(a: Ratio) -> Ratio:
+    return _ONE.where(a.compare(Op.GT, _ZERO), Ratio(-1).where(a.compare(Op.LT, _ZERO), _ZERO))
+
+
+def _abs(a: Ratio) -> Ratio:
+    return a.extreme(Op.MAX, _ZERO - a)
+
+
+def _modular_indexing(base: Ratio, step: Ratio, period: Ratio) -> Ratio:
+    return base.floor_divide(step).floor_modulo(period)
+
+
 _ON_RATIOS: dict[str, Callable[..., Ratio]] = {
     "Mul": lambda *factors: reduce(Ratio.__mul__, factors),
-    "floor": lambda a: a.floor_divide(_ONE),
-    "ceiling": lambda a: _ZERO - (_ZERO - a).floor_divide(_ONE),
-    "Abs": lambda a: a.extreme(Op.MAX, _ZERO - a),
-    "sign": lambda a: _ONE.where(
-        a.compare(Op.GT, _ZERO), Ratio(-1).where(a.compare(Op.LT, _ZERO), _ZERO)
-    ),
+    "floor": partial(Ratio.floor_divide, other=_ONE),
+    "ceiling": _ceil_divide,
+    "Abs": _abs,
+    "sign": _sign,
     "Min": lambda *args: reduce(lambda a, b: a.extreme(Op.MIN, b), args),
     "Max": lambda *args: reduce(lambda a, b: a.extreme(Op.MAX, b), args),
     "Mod": Ratio.floor_modulo,
     "PythonMod": Ratio.floor_modulo,
     "FloorDiv": Ratio.floor_divide,
     "CleanDiv": Ratio.floor_divide,
-    "CeilDiv": lambda a, b: _ZERO - (_ZERO - a).floor_divide(b),
-    "ModularIndexing": lambda base, step, period: base.floor_divide(step).floor_modulo(period),
+    "CeilDiv": _ceil_divide,
+    "ModularIndexing": _modular_indexing,
 }
 _ON_WHOLE_NUMBERS = {function.__name__: op for op, function in INTEGER_OPERATORS.items()} | {
     "BitwiseFn_bitwise_and": Op.BIT_AND,

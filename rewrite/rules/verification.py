@@ -48,7 +48,7 @@ def verify(rule: Rule | str, *, time_limit: float | None = None) -> Proof:
 def require_proof(rule: Rule) -> None:
     """Raise RuleError unless the rule is proved."""
     proof = verify(rule)
-    if proof.status == "refuted":
+    if proof.counterexample is not None:
         values = ", ".join(f"{name} = {value}" for name, value in proof.counterexample.items())
         raise RuleError(
             f"rule {rule.name!r} is wrong: {proof.claim} fails at {values or 'every point'}; "

@@ -67,9 +67,9 @@ def _native_tests(guard: Term) -> list[str] | None:
 class Program:
     """Rules compiled to three rule sets over one table for each operator that they mention.
 
-    ``apply`` rewrites, ``count`` only counts the matches, all of them after each new ``Tick``, and ``record`` lists the
-    matches in the tables ``Match<n>``. A rule whose guard or constants egglog cannot compute never
-    rewrites: it lists its matches in ``Ask<n>``, for the prover to decide.
+    ``apply`` rewrites, ``count`` only counts the matches, all of them after each new ``Tick``,
+    and ``record`` lists the matches in the tables ``Match<n>``. A rule whose guard or constants
+    egglog cannot compute never rewrites: it lists its matches in ``Ask<n>``, for the prover.
     """
 
     def __init__(self, instances: Sequence[Instance]) -> None:
@@ -164,7 +164,8 @@ class Writer:
 
         A shared node is written once, so the text is as long as the graph and not as the tree.
         """
-        root, commands = self._next_shared(), []
+        root = self._next_shared()
+        commands: list[str] = []
         nodes = list(postorder(*terms))
         uses = Counter(arg for node in nodes for arg in node.args)
         texts: dict[Term, str] = {}

@@ -44,7 +44,8 @@ class Guesser:
 
     def guesses(self, target: Term, care: Vector) -> list[Term]:
         """Return terms that cost less than ``target`` and agree with it where ``care`` is true."""
-        values, found = self._table[target][care], []
+        values = self._table[target][care]
+        found: list[Term] = []
         if len(values) and not target.sort.is_float:
             with suppress(OverflowError, SortError):
                 found.extend(self._all(target, values, care))

@@ -40,7 +40,7 @@ class Judge:
         return self._prove(facts, same_value(old, new))
 
     def identical(self, old: Term, new: Term, *, with_z3: bool) -> Proof:
-        """Try to prove two terms equal everywhere, in a time that does not grow with their depth."""
+        """Try to prove two terms equal everywhere, in a time independent of their depth."""
         claim = apply(Op.EQ, old, new)
         general = _generalized(claim, _NARROW_WINDOW)
         if general is not claim:

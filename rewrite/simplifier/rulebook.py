@@ -28,7 +28,9 @@ class Rulebook:
             saved = _tally(instance.pattern, ())
             saved.subtract(_tally(instance.result, constant_parts(instance.result)))
             dropped = [count for item, count in saved.items() if isinstance(item, Term)]
-            gain = sum(weights[item] * count for item, count in saved.items() if item in weights)
+            gain = sum(
+                weights[op] * saved[op] for op in saved if isinstance(op, Op) and op in weights
+            )
             if gain > 0 or max(dropped, default=0) > 0:
                 always_cheaper = gain > 0 and min(dropped, default=0) >= 0
                 entries = self._reducing.setdefault(instance.pattern.op, [])

@@ -92,7 +92,7 @@ def _draws(seed: int) -> Vector:
         0x9E3779B97F4A7C15
     )
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    return ((mixed ^ (mixed >> np.uint64(27))) >> np.uint64(40)).astype(np.int64)
+    return np.asarray((mixed ^ (mixed >> np.uint64(27))) >> np.uint64(40), np.int64)
 
 
 class Table:
@@ -125,7 +125,7 @@ class Table:
         mixed = self.salts + sum(node.payload.encode())
         for operand in operands:
             mixed = mixed * 31 + operand.astype(np.int64)
-        values = _draws(0)[mixed % _COUNT] % 64 - 16 * node.sort.is_signed
+        values: Vector = _draws(0)[mixed % _COUNT] % 64 - 16 * node.sort.is_signed
         return (
             values.astype(np.float64)
             if node.sort.is_float
@@ -198,7 +198,7 @@ def _stepped(
     """At each point, move one variable by Newton's step towards one turn, or else at random."""
     which = _draws(seed) % len(movable)
 
-    def moved(steps: Vector) -> Table:
+    def moved(steps: Vector | np.int64) -> Table:
         changed = {v: table.variables[v] + steps * (which == i) for i, v in enumerate(movable)}
         return Table(table.variables | changed, table.salts)
 

@@ -138,8 +138,8 @@ class Sums:
     def _pieces(self, total: Sum) -> list[_Piece]:
         groups: dict[int | Term, list[_Piece]] = {}
         for term in sorted((term for term in total if term is not None), key=self._age):
-            size = abs(total[term])
-            groups.setdefault(term if size == 1 else size, []).append((total[term] > 0, term))
+            factor = abs(total[term])
+            groups.setdefault(term if factor == 1 else factor, []).append((total[term] > 0, term))
         pieces = []
         for size, members in groups.items():
             if not isinstance(size, int):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, overload
 from factfold.ir import (
     Branching,
     Definition,
+    EvaluationError,
     Func,
     Given,
     Op,
@@ -19,7 +20,7 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
-from ..simplifier import simplify
+from ..simplifier import ContradictionError, simplify
 from .folding import StageFolder
 from .pruning import Path, Pruner
 from .report import Log, SpecializationReport
@@ -85,7 +86,10 @@ def _snapshot(program: Any) -> Any:
 
 
 def _simplify(term: Term, facts: Facts) -> Term:
-    return simplify(term, facts)
+    try:
+        return simplify(term, facts)
+    except (ContradictionError, EvaluationError):
+        return term  # The branch may never run, and if it does it must fail as it did.
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ class _Pass:
         if isinstance(program, Branching):
             return self._tree(program, "tree").detached()
         raise UsageError(
-            f"expected a Func, a mapping of names to Funcs or a Branching, not {type(program).__name__}"
+            f"expected a Func, a name-to-Func mapping or a Branching, not {type(program).__name__}"
         )
 
     def _tree(self, tree: Any, where: str) -> Any:

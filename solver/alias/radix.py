@@ -1,7 +1,8 @@
 """A linear consequence of an equation between addresses with symbolic strides.
 
 Z3 is weak on products of unknowns, but addresses are numbers in a mixed radix: ``q*n + r == 0``
-with ``|r| < |n|`` forces ``q == 0`` and ``r == 0``. Taking off one digit at a time leaves no product.
+with ``|r| < |n|`` forces ``q == 0`` and ``r == 0``. Taking off one digit at a time leaves no
+product.
 """
 
 from collections import Counter
@@ -9,7 +10,7 @@ from collections.abc import Collection, Sequence
 from itertools import product
 from math import gcd
 
-from factfold.ir import Op, Term, all_of, as_size, const, fold, postorder
+from factfold.ir import Op, Term, all_of, apply, as_size, const, fold, postorder
 
 _Polynomial = dict[tuple[Term, ...], int]
 _MOST_MONOMIALS = 64
@@ -27,7 +28,7 @@ def linear_consequence(difference: Term, indices: Collection[Term]) -> Term | No
 
 def _vanishes(polynomial: _Polynomial, indices: set[Term], digits: int) -> Term:
     if _is_linear(polynomial):
-        return _spell(polynomial) == 0
+        return apply(Op.EQ, _spell(polynomial), 0)
     products = [monomial for monomial in polynomial if len(monomial) > 1]
     # A radix divides every product, so that the remainder is linear.
     radixes = [
@@ -53,7 +54,7 @@ def _split(polynomial: _Polynomial, radix: Term, indices: set[Term], digits: int
             quotient[monomial[:at] + monomial[at + 1 :]] = coefficient
     rest, unit = _spell(remainder), radix * gcd(*quotient.values())
     is_large = ((rest >= unit) & (rest >= -unit)) | ((rest <= unit) & (rest <= -unit))
-    return is_large | ((rest == 0) & _vanishes(quotient, indices, digits))
+    return is_large | (apply(Op.EQ, rest, 0) & _vanishes(quotient, indices, digits))
 
 
 def _expand(term: Term, operands: Sequence[_Polynomial], ages: dict[Term, int]) -> _Polynomial:

@@ -193,7 +193,8 @@ class Atoms:
     def divide(self, dividend: Form, divisor: Form) -> tuple[Form, Form]:
         """Polynomials ``whole`` and ``rest`` with ``dividend == whole*divisor + rest``."""
         lead = self.greatest(divisor)
-        whole, rest, left = ZERO, {}, dividend.copy()
+        whole, left = ZERO, dividend.copy()
+        rest: Form = {}
         for _ in range(_MAX_PRODUCT_TERMS):
             if not left:
                 return whole, rest

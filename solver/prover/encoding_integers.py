@@ -49,7 +49,9 @@ _ON_SIGNED = _ON_BITS | {
     " (ite (bvslt {b} {zero}) {one} (bvneg {one})) {zero}))",
     Op.MOD: "(bvadd (bvsrem {a} {b}) (ite (bvslt (bvsrem {a} {b}) {zero})"
     " (ite (bvslt {b} {zero}) (bvneg {b}) {b}) {zero}))",
-    Op.FLOOR_DIV: "(bvsub (bvsdiv {a} {b}) (ite (= (bvsmod {a} {b}) (bvsrem {a} {b})) {zero} {one}))",
+    Op.FLOOR_DIV: (
+        "(bvsub (bvsdiv {a} {b}) (ite (= (bvsmod {a} {b}) (bvsrem {a} {b})) {zero} {one}))"
+    ),
     Op.FLOOR_MOD: "(bvsmod {a} {b})",
     Op.TRUNC_DIV: "(bvsdiv {a} {b})",
     Op.TRUNC_MOD: "(bvsrem {a} {b})",

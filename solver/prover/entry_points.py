@@ -33,9 +33,9 @@ def prove(
     ``"unknown"`` with a reason.
 
     int32 and int64 are mathematical integers unless ``wrapping``, and floats are IEEE unless
-    ``real_algebra``. With ``check``, Z3 confirms an answer of the cheap tiers. ``work_limit`` counts
-    Z3's resource units (default 10,000,000; 0 leaves only the cheap tiers), so the answer is the same
-    on every machine unless a ``time_limit`` in seconds cuts it short.
+    ``real_algebra``. With ``check``, Z3 confirms an answer of the cheap tiers. ``work_limit``
+    counts Z3's resource units (default 10,000,000; 0 leaves only the cheap tiers), so the answer is
+    the same on every machine unless a ``time_limit`` in seconds cuts it short.
 
     >>> prove("x/4 <= x", given=["x >= 0"]).status
     'proved'

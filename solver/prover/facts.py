@@ -82,7 +82,7 @@ class Facts(Displayable):
         for term in terms:
             scope, root = self.resolve(term)
             roots.append(inline_lets(root))
-        seeds = scope.sampler.pool or [scope.consistency(Limits())[1]]
+        seeds: list[Point | None] = [*scope.sampler.pool] or [scope.consistency(Limits())[1]]
         points = scope.sampler.samples(postorder(*roots), [p for p in seeds if p is not None])
         return list({repr(point): point for point in points}.values())[:count]
 

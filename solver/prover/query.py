@@ -66,7 +66,7 @@ class Query:
 
 
 def _value(nodes: list[Term], point: Point, overflow: Overflow) -> Scalar:
-    """``evaluate`` for nodes that are already in order, and a point that is known to be in range."""
+    """``evaluate`` for nodes that are already in order, and a point known to be in range."""
     values: dict[Term, Any] = {}
     for node in nodes:
         op, args, sort = node.op, node.args, node.sort
@@ -84,4 +84,5 @@ def _value(nodes: list[Term], point: Point, overflow: Overflow) -> Scalar:
         else:
             value = apply_op(node, [values[arg] for arg in args], overflow)
         values[node] = value
-    return values[nodes[-1]]
+    result: Scalar = values[nodes[-1]]
+    return result

@@ -11,7 +11,7 @@ from .knowledge import Knowledge
 from .limits import Limits
 from .normal_form import Normalizer
 from .query import Query
-from .results import Point, Proof, SoundnessError
+from .results import Point, Proof, SoundnessError, Status
 from .sampling import Sampler
 from .tiers import run_cheap_tiers
 
@@ -117,7 +117,7 @@ class Scope:
         holds, reason, point = decide(query, limits)
         if holds is None:
             return Proof(claim, self.terms, "unknown", None, reason)
-        status = "proved" if holds else "refuted"
+        status: Status = "proved" if holds else "refuted"
         return Proof(claim, self.terms, status, "z3", reason, point, checked=True)
 
     def _checked(self, proof: Proof, limits: Limits) -> Proof:

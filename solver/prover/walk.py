@@ -8,6 +8,7 @@ random points miss. It is only a heuristic: the evaluator confirms what it finds
 from collections.abc import Sequence
 from math import prod
 from random import Random
+from typing import Any
 
 from factfold.ir import Op, Sort
 
@@ -28,7 +29,7 @@ class Walk:
         self._wanted = wanted
         self._values = [1] * len(table.atoms)
         self._rolls = 0
-        self._program = [
+        self._program: list[tuple[Any, ...]] = [
             (atom, kind, *[operand.items() for operand in (*operands, ZERO, ZERO)[:2]])
             for atom, (kind, operands) in enumerate(table.atoms)
             if kind is not LEAF

@@ -6,7 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from factfold.ir import Branching, EvaluationError, FactfoldError, Func, LimitError, SortError, SpecializationFailure, UsageError, load_funcs, parse_funcs, save_funcs
+from factfold.ir import (
+    Branching,
+    EvaluationError,
+    FactfoldError,
+    Func,
+    LimitError,
+    SortError,
+    SpecializationFailure,
+    UsageError,
+    load_funcs,
+    parse_funcs,
+    save_funcs,
+)
 from factfold.testing import funcs
 
 SAVED = Path(__file__).with_name("version1.ff")
@@ -25,7 +37,10 @@ def test_a_branch_is_a_snapshot_and_a_repeat_returns_it():
     branch = f.specialize("p > 0")
     f.definition.parallel("xo")
     assert f.specialize("(p > 0)") is branch
-    assert [(loop.name, loop.kind) for loop in branch.schedule.loops] == [("xi", "serial"), ("xo", "serial")]
+    assert [(loop.name, loop.kind) for loop in branch.schedule.loops] == [
+        ("xi", "serial"),
+        ("xo", "serial"),
+    ]
     assert f.specialize("p < 0").specializations == ()
 
 
@@ -134,7 +149,7 @@ def test_text_errors_give_the_line(text, message):
 
 
 @settings(max_examples=300)
-@given(st.integers(0, 500), st.integers(0, 12), st.text("()=,;:\"`#\n x1", max_size=3))
+@given(st.integers(0, 500), st.integers(0, 12), st.text('()=,;:"`#\n x1', max_size=3))
 def test_only_factfold_errors_escape(start, removed, inserted):
     text = SAVED.read_text()
     try:

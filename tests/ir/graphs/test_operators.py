@@ -33,7 +33,9 @@ BINARY = {
 }  # fmt: skip
 UNARY = {
     **{name: getattr(np, name)(X) for name in ("abs", "exp", "log", "sqrt", "tanh", "sin", "cos")},
-    "neg": -X, "sigmoid": 1 / (1 + np.exp(-X)), "copy": X,
+    "neg": -X,
+    "sigmoid": 1 / (1 + np.exp(-X)),
+    "copy": X,
 }
 CASES = [
     *((name, [X, Y], {}, result) for name, result in BINARY.items()),

@@ -5,7 +5,23 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from factfold.ir import Op, Sort, SortError, UsageError, as_query, as_size, const, evaluate, free_variables, inline_lets, let, parse, substitute, tree_size, var
+from factfold.ir import (
+    Op,
+    Sort,
+    SortError,
+    UsageError,
+    as_query,
+    as_size,
+    const,
+    evaluate,
+    free_variables,
+    inline_lets,
+    let,
+    parse,
+    substitute,
+    tree_size,
+    var,
+)
 from factfold.testing import points, terms
 
 x, y = var("x"), var("y")
@@ -26,7 +42,9 @@ def test_threads_agree_on_identity():
 
 def test_python_operators_keep_their_python_meaning():
     for a, b in [(7, 2), (-7, 2), (7, -2), (-7, -2)]:
-        assert (evaluate(x // y, {"x": a, "y": b}), evaluate(x % y, {"x": a, "y": b})) == divmod(a, b)
+        assert (evaluate(x // y, {"x": a, "y": b}), evaluate(x % y, {"x": a, "y": b})) == divmod(
+            a, b
+        )
     assert (x < 1) & ~(y >= 2) | (3 - x == y) is parse("x < 1 && !(y >= 2) || 3 - x == y")
     assert np.int64(3) * x is parse("3*x")
     assert evaluate(x**5, {"x": -3}) == -243
@@ -54,7 +72,9 @@ SCOPED = terms("uint8", variables=VARIABLES, ops={Op.LET, Op.ADD, Op.MUL, Op.SUB
 
 def by_recursion(term, values):
     if term.op is Op.LET:
-        return by_recursion(term.args[1], values | {term.payload: by_recursion(term.args[0], values)})
+        return by_recursion(
+            term.args[1], values | {term.payload: by_recursion(term.args[0], values)}
+        )
     if not term.args:
         return values[term.payload] if term.op is Op.VAR else term.payload
     a, b = (by_recursion(arg, values) for arg in term.args)

@@ -5,12 +5,28 @@ import sympy
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from factfold.ir import EvaluationError, FactfoldError, Sort, UsageError, all_of, as_query, evaluate, free_variables, from_sympy, to_sympy, var
+from factfold.ir import (
+    EvaluationError,
+    FactfoldError,
+    Sort,
+    UsageError,
+    all_of,
+    as_query,
+    evaluate,
+    free_variables,
+    from_sympy,
+    to_sympy,
+    var,
+)
 from factfold.solver import prove
 from factfold.testing import points, terms
 
 a, b = sympy.symbols("a b", integer=True)
-EXACT = [var(f"{name}_{sort}", sort) for sort in ("int8", "uint8", "int32", "uint32", "bool") for name in "ab"]
+EXACT = [
+    var(f"{name}_{sort}", sort)
+    for sort in ("int8", "uint8", "int32", "uint32", "bool")
+    for name in "ab"
+]
 
 
 @settings(max_examples=200)
@@ -25,7 +41,9 @@ def test_the_evaluator_sympy_and_z3_agree(term, data):
     assert expr.xreplace({s: sympy.S(point[s.name]) for s in expr.free_symbols}) == value
 
     variables = free_variables(term)
-    back = from_sympy(expr, sorts={name: v.sort for name, v in variables.items() if v.sort is Sort.BOOL})
+    back = from_sympy(
+        expr, sorts={name: v.sort for name, v in variables.items() if v.sort is Sort.BOOL}
+    )
     assert evaluate(back, point, overflow="exact") == value
 
     pinned = all_of(variable == point[name] for name, variable in variables.items())

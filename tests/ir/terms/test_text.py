@@ -5,7 +5,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from factfold.ir import FactfoldError, LimitError, Origin, ParseError, Sort, SortError, call, format_term, let, parse, postorder, var
+from factfold.ir import (
+    FactfoldError,
+    LimitError,
+    Origin,
+    ParseError,
+    Sort,
+    SortError,
+    call,
+    format_term,
+    let,
+    parse,
+    postorder,
+    var,
+)
 from factfold.testing import terms
 
 
@@ -23,7 +36,23 @@ def test_any_name_round_trips(name):
     assert parse(str(term)) is term
 
 
-@pytest.mark.parametrize("text", ["((x*2) + (y % 3))", "min(x + 1, y)", "select(x < y, x, y)", "!(x < y)", "(let t = (x + 1) in (t*t))", "(0 - x)", "int16(p)", "(uint1)b", "(uint32)abs(p)", "((float32)f.0(x$1)*1.500000f)", "shift_left(a, b)", "(x - -3)"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "((x*2) + (y % 3))",
+        "min(x + 1, y)",
+        "select(x < y, x, y)",
+        "!(x < y)",
+        "(let t = (x + 1) in (t*t))",
+        "(0 - x)",
+        "int16(p)",
+        "(uint1)b",
+        "(uint32)abs(p)",
+        "((float32)f.0(x$1)*1.500000f)",
+        "shift_left(a, b)",
+        "(x - -3)",
+    ],
+)
 def test_halide_text_prints_as_it_was_read(text):
     assert str(parse(text)) == text
 

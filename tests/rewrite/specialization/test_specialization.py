@@ -85,7 +85,11 @@ BITS = "reinterpret<uint32>((float32)q)"
         ("x + p", ["p > 5", "p >= 5"], ["x + p", "x + 5", "x + p"]),
         ("x*p", ["p == q"], ["x*q", "x*p"]),
         ("select((uint1)flag == true, 11, 22)", ["flag == false"], ["22", "11"]),
-        ("select((uint1)b, x, 7)", ["b == (uint1)c"], ["select((uint1)c, x, 7)", "select((uint1)c, 7, x)"]),
+        (
+            "select((uint1)b, x, 7)",
+            ["b == (uint1)c"],
+            ["select((uint1)c, x, 7)", "select((uint1)c, 7, x)"],
+        ),
         ("x*3", ["f.stride.0 == 1"], ["x*3", "x*3"]),
         ("p*(let p = x in p)", ["p == 1"], ["x", "p*x"]),
         (BITS, ["q == 0"], [BITS, BITS]),
@@ -98,7 +102,9 @@ def test_each_body_knows_its_path(value, conditions, bodies):
     for condition in conditions:
         func.specialize(condition)
     result = simplify_specializations(func)
-    assert [str(tree.values[0]) for _, tree in result.definition.paths()] == [str(parse(b)) for b in bodies]
+    assert [str(tree.values[0]) for _, tree in result.definition.paths()] == [
+        str(parse(b)) for b in bodies
+    ]
 
 
 def test_nested_facts_chain_and_the_report_names_them():
