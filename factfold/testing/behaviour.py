@@ -44,10 +44,17 @@ def assert_same_behaviour(
             raise AssertionError(f"{a} and {b} {'now' if now else 'no longer'} share memory")
 
 
+def copy_arguments(
+    inputs: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
+) -> tuple[dict[str, Any], dict[str, Callable[..., Any]]]:
+    """Return copies for one run to change, whose arrays overlap just as the originals do."""
+    return deepcopy((dict(inputs), dict(functions)), _copies_of_arrays(inputs))
+
+
 def _observe(
     graph: Graph, inputs: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
 ) -> dict[str, Any]:
-    inputs, functions = deepcopy((dict(inputs), dict(functions)), _copies_of_arrays(inputs))
+    inputs, functions = copy_arguments(inputs, functions)
     state, calls = graph.initial_state(), []
 
     def logged(name: str) -> Callable[..., Any]:

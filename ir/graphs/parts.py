@@ -62,9 +62,10 @@ def assign_parts(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> PartAssig
     """
     outputs = _resolve(graph, parts)
     nodes = settle_updates(_reach(graph, outputs))
-    hazards, updates = Hazards(nodes), Updates(nodes)
-    predecessors = all_predecessors(nodes, hazards)
-    part_of = _earliest_need(nodes, outputs, hazards)
+    while len(part_of := _earliest_need(nodes, outputs, hazards := Hazards(nodes))) < len(nodes):
+        # A write seemed to be observed only through an alias made by a node that never runs.
+        nodes = tuple(node for position, node in enumerate(nodes) if position in part_of)
+    updates, predecessors = Updates(nodes), all_predecessors(nodes, hazards)
     _check_orders(nodes, part_of)
     _check_updates(nodes, part_of, updates, outputs)
     for update, readers in updates.readers.items():

@@ -241,6 +241,15 @@ def test_a_write_is_kept_and_its_earlier_readers_come_with_it():
     assert parts.run() == [[16], [103]] and parts[1].schedule == []
 
 
+def test_a_write_is_dropped_with_the_container_that_made_it_look_visible():
+    b = GraphBuilder()
+    x, hidden = b.input("x", [1]), b.full([1], 3)
+    hidden.mul_(5)
+    b.apply("tuple", hidden)
+    parts = cut(b, [[x + 1]], optimize=False)
+    assert schedules(parts) == [["x", "add"]] and parts.run({"x": [1]}) == [[2]]
+
+
 @pytest.mark.parametrize(
     ("calls", "expected"), [("01012", None), ("1", 0), ("02", 1), ("011", 2), ("0121", 0)]
 )
