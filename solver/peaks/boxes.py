@@ -30,8 +30,9 @@ def enclosing_box(facts: Sequence[Term], symbols: Mapping[str, Sort]) -> Box:
             starts = [low, *(cut for cut in cuts if low < cut <= high)]
             lows, highs = (np.tile(edge, (len(starts), 1)) for edge in _edges(box, object))
             lows[:, column], highs[:-1, column] = starts, [start - 1 for start in starts[1:]]
-            if len(possible := np.flatnonzero(bounds(lows, highs)[0].high)):
-                box[name] = lows[possible[0], column], highs[possible[-1], column]
+            if not len(possible := np.flatnonzero(bounds(lows, highs)[0].high)):
+                return dict.fromkeys(box, (0, 0))  # There is no shape, so any box holds them all.
+            box[name] = lows[possible[0], column], highs[possible[-1], column]
         if box == before:
             break
     return box

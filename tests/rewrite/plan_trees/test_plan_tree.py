@@ -81,7 +81,7 @@ def test_each_shape_takes_the_first_plan_that_fits(tree):
 def test_a_tree_saves_work_over_one_plan(tree):
     def extra(each):
         traces = [each.plan_at(shape).trace for shape in SHAPES[::3]]
-        return sum(trace.cost - trace.base_cost for trace in traces)
+        return sum(trace.extra_cost for trace in traces)
 
     single = plan_tree(tree.model, tree.budget, GIVEN, max_branches=1, **QUICK)
     assert len(single.branches) == 1 and extra(tree) < extra(single) / 2
@@ -108,7 +108,8 @@ def test_shapes_outside_name_the_fact_that_they_break(tree):
 
 def test_z3_confirms_the_exported_obligations(tree):
     def answers(each):
-        return z3.Z3_eval_smtlib2_string(z3.Context().ref(), each.to_smtlib()).split()
+        context = z3.Context()
+        return z3.Z3_eval_smtlib2_string(context.ref(), each.to_smtlib()).split()
 
     assert answers(tree) == ["unsat"] * (len(tree.branches) + 1)
     tighter = replace(tree, budget=max(tree.plan_at(shape).peak for shape in SHAPES) - 1)
@@ -249,9 +250,9 @@ def test_a_branch_simplifies_shapes_funcs_and_aliasing():
     builder = GraphBuilder()
     n = builder.symbol("n", min=1, max=400)
     y = builder.func(f, [n], {"p": n}, name="y")
-    table = builder.full([1000], 1, name="table")
+    table = builder.full([1000], 1).named("table")
     head, tail = table[:n].named("head"), table[200:].named("tail")
-    short = builder.full(["min(n, 200)"], 1, name="short")
+    short = builder.full(["min(n, 200)"], 1).named("short")
     total = (y * ((y * 2) * 3).sum()).sum()
     graph = builder.build(total, head.sum(), tail.sum(), short.sum())
     simplified = simplify_graph(graph, "n < 200")

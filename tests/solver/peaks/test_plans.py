@@ -74,7 +74,7 @@ def test_dominated_steps_are_pruned_and_the_rest_expanded():
 
 
 def test_an_unbounded_range_goes_to_z3():
-    proof = prove_fits(chain(["min(n, 10)"], {"n": 10}), "n >= 0")
+    proof = prove_fits(chain(["n - (n/11)*11"], {"n": 10}), "n >= 0")
     assert (proof.status, proof.tier) == ("proved", "z3")
     refuted = prove_fits(chain(["n"], {"n": 10}), "n >= 0")
     assert refuted.counterexample["n"] > 10 and not refuted
