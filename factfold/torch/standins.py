@@ -43,8 +43,9 @@ def probing(probe: Probe, store: dict[str, Any]) -> Iterator[Callable[[Call, Lay
             store[key] = worker.submit(_try, probe, call, layouts).result()
         return store[key]
 
-    # A thread of its own is free of the caller's profiler, autocast and dispatch modes.
-    with ThreadPoolExecutor(max_workers=1) as worker:
+    # A thread of its own is free of the caller's profiler, autocast and dispatch modes. It must
+    # be told the caller's thread count, since oneDNN allocates scratch space for each thread.
+    with ThreadPoolExecutor(max_workers=1, initializer=torch.init_num_threads) as worker:
         yield result_for
 
 
