@@ -59,7 +59,8 @@ class AliasDb(Displayable):
         self._flow = Flow(graph)
         self._location_cache: dict[ValueRef, FrozenBitMap] = {}
         self._reach_cache: dict[ValueRef, FrozenBitMap] = {}
-        self._answers: dict[tuple[ValueRef, ValueRef], bool] = {}
+        # Of the pairs that the points-to graph could not tell apart.
+        self._answers: dict[ValueRef, dict[ValueRef, bool]] = {}
         self._effects: dict[str, tuple[FrozenBitMap, FrozenBitMap]] = {}
 
     def __repr__(self) -> str:
@@ -78,11 +79,12 @@ class AliasDb(Displayable):
 
     def may_alias(self, a: ValueRef, b: ValueRef) -> bool:
         """Whether two tensors may share a byte, or two containers be one."""
+        known = self._location_cache
         try:
-            first, second = self._location_cache[a], self._location_cache[b]
+            return known[a].intersect(known[b]) and self._answers[a][b]
         except (KeyError, TypeError):
-            first, second = self._locations(a), self._locations(b)
-        return first.intersect(second) and self._survives_proof(a, b)
+            pass
+        return self._locations(a).intersect(self._locations(b)) and self._survives_proof(a, b)
 
     def may_contain_alias(
         self, a: ValueRef | Iterable[ValueRef], b: ValueRef | Iterable[ValueRef]
@@ -90,14 +92,15 @@ class AliasDb(Displayable):
         """Whether two values or groups may share memory, counting all that they hold."""
         one: Any = a
         other: Any = b
+        known = self._reach_cache
         try:
-            first, second = self._reach_cache[one], self._reach_cache[other]
+            return known[one].intersect(known[other]) and self._answers[one][other]
         except (KeyError, TypeError):
-            if _is_group(a) or _is_group(b):
-                others = _members(b)
-                return any(self.may_contain_alias(x, y) for x in _members(a) for y in others)
-            first, second = self._reach(one), self._reach(other)
-        return first.intersect(second) and self._survives_proof(one, other)
+            pass
+        if _is_group(a) or _is_group(b):
+            others = _members(b)
+            return any(self.may_contain_alias(x, y) for x in _members(a) for y in others)
+        return self._reach(one).intersect(self._reach(other)) and self._survives_proof(one, other)
 
     def overlap(self, a: ValueRef, b: ValueRef) -> Overlap:
         """Say why two tensors are disjoint, or give a witness that they are not."""
@@ -184,12 +187,12 @@ class AliasDb(Displayable):
         )
 
     def _survives_proof(self, a: ValueRef, b: ValueRef) -> bool:
-        answer = self._answers.get((a, b))
+        answer = self._answers.setdefault(a, {}).get(b)
         if answer is None:
             first, second = self.graph.value(a), self.graph.value(b)
             are_tensors = isinstance(first.type, TensorType) and isinstance(second.type, TensorType)
             answer = not (are_tensors and self._refinement.are_disjoint(first, second))
-            self._answers[a, b] = self._answers[b, a] = answer
+            self._answers[a][b] = self._answers.setdefault(b, {})[a] = answer
         return answer
 
     def _locations(self, ref: ValueRef) -> FrozenBitMap:
