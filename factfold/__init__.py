@@ -70,6 +70,7 @@ from factfold.ir import (
 from factfold.ir import Displayable as _Displayable
 
 if _TYPE_CHECKING:
+    from factfold.display import plot, to_dot, to_latex
     from factfold.rewrite import (
         ContradictionError,
         Effort,
@@ -257,6 +258,7 @@ __all__ = [
     "parse_rules",
     "plan",
     "plan_tree",
+    "plot",
     "postorder",
     "prove",
     "prove_all",
@@ -276,6 +278,8 @@ __all__ = [
     "simplify_specializations",
     "substitute",
     "symbolic_peak",
+    "to_dot",
+    "to_latex",
     "to_smtlib",
     "to_sympy",
     "tree_size",

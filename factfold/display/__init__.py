@@ -1,6 +1,9 @@
-"""How objects show themselves in a notebook."""
+"""How objects show themselves in a notebook, and their pictures for use elsewhere."""
 
+from . import expression_pages, graph_pages, plan_pages  # noqa: F401  (They register pages.)
+from .diagrams import to_dot
+from .latex import to_latex
+from .pages import render
+from .plots import plot
 
-def render(shown: object) -> dict[str, object]:
-    """Return the object's forms, by MIME type."""
-    return {"text/plain": repr(shown)}
+__all__ = ["plot", "render", "to_dot", "to_latex"]

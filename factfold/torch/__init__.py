@@ -3,8 +3,9 @@
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("torch") is None:
-    raise ImportError("factfold.torch needs PyTorch 2.13: pip install 'factfold[torch]'")
+    raise ImportError("factfold.torch needs PyTorch 2.13: pip install torch==2.13.0")
 
+from . import notebook as _notebook  # noqa: F401  (It registers a page.)
 from .api import backend, compile
 from .errors import CaptureError
 from .importer import import_graph

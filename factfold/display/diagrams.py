@@ -1,0 +1,203 @@
+"""Terms, graphs, points-to graphs and e-graphs as Graphviz diagrams."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import singledispatch
+from itertools import chain, islice
+
+import graphviz
+
+from factfold.ir import Graph, Node, Op, Term, UsageError, Value, postorder
+from factfold.rewrite import EGraphSnapshot, Explanation, MultiPart
+from factfold.solver import AliasDb, MemoryDAG
+
+from .markup import clip
+
+_LABEL_WIDTH = 36
+_PLAIN, _SOURCE, _CHOSEN, _WARNING = "#eef2f7", "#ffffff", "#d6efd9", "#fde3cf"
+_PART_COLOURS = ("#dbe9f6", "#fde3cf", "#d6efd9", "#e9def3", "#fbf3c9")
+_RED = "#cf222e"
+
+
+def to_dot(shown: object, *, limit: int | None = None) -> str:
+    """Return a Term, Graph, MultiPart, MemoryDAG, AliasDb or an Explanation's e-graph as DOT.
+
+    With ``limit``, only that many nodes are drawn, and the caption says so.
+
+    >>> from factfold.ir import parse
+    >>> to_dot(parse("x + x")).count("->")
+    2
+    """
+    dot = graphviz.Digraph(
+        graph_attr={"fontname": "Helvetica", "fontsize": "10", "ranksep": "0.3"},
+        node_attr={"fontname": "Helvetica", "fontsize": "10", "shape": "box", "height": "0.3"},
+        edge_attr={"fontname": "Helvetica", "fontsize": "9", "arrowsize": "0.6"},
+    )
+    dot.node_attr.update(style="rounded,filled", fillcolor=_PLAIN, color="#57606a")
+    total = _draw(shown, dot, limit)
+    if limit is not None and total > limit:
+        dot.graph_attr["label"] = f"{limit:,} of {total:,} nodes are drawn"
+    return str(dot.source)
+
+
+def _label(*lines: object) -> str:
+    # Graphviz reads backslashes, entities and a surrounding <...> even between quotes.
+    escaped = (graphviz.escape(clip(line, _LABEL_WIDTH).replace("&", "&amp;")) for line in lines)
+    label: str = graphviz.nohtml(r"\n".join(escaped))
+    return label
+
+
+@singledispatch
+def _draw(shown: object, dot: graphviz.Digraph, limit: int | None) -> int:
+    """Add up to ``limit`` nodes to ``dot``, and return how many there are in all."""
+    raise UsageError(
+        "to_dot takes a Term, Graph, MultiPart, MemoryDAG, AliasDb or Explanation, "
+        f"not {type(shown).__name__}"
+    )
+
+
+@_draw.register
+def _term(term: Term, dot: graphviz.Digraph, limit: int | None) -> int:
+    nodes = postorder(term)[::-1]
+    ids = {node: f"t{index}" for index, node in enumerate(nodes[:limit])}
+    dot.attr(ordering="out")
+    for node, name in ids.items():
+        words = {Op.CALL: node.payload, Op.LET: f"let {node.payload}", Op.CAST: node.sort}
+        dot.node(name, _label(words.get(node.op, node.op.value) if node.args else node))
+        dot.edges((name, ids[arg]) for arg in node.args if arg in ids)
+    return len(nodes)
+
+
+class _GraphDrawing:
+    def __init__(
+        self, graph: Graph, dot: graphviz.Digraph, limit: int | None, fill: Callable[[Node], str]
+    ) -> None:
+        self._dot, self._fill = dot, fill
+        self._ids = {node.name: f"n{i}" for i, node in enumerate(islice(graph.walk(), limit))}
+        self._delivered = {value.name for value in graph.outputs}
+        self._sources: dict[str, str] = {}
+        self._add(graph.nodes, dot)
+
+    def _add(self, nodes: Iterable[Node], scope: graphviz.Digraph) -> None:
+        for node in nodes:
+            if (name := self._ids.get(node.name)) is None:
+                return
+            is_result = any(value.name in self._delivered for value in node.outputs)
+            types = ", ".join(str(value.type) for value in node.outputs[:3])
+            is_plain = node.operator.opaque or node.name == node.operator.name
+            label = _label(node.name if is_plain else f"{node.name} = {node.operator.name}", types)
+            scope.node(
+                name, label, fillcolor=self._fill(node), penwidth="2.5" if is_result else "1"
+            )
+            written = {value.name for value in node.written}
+            for value in node.inputs:
+                style = {"color": _RED, "label": "writes"} if value.name in written else {}
+                self._connect([value], name, **style)
+            self._connect([link.value for link in node.links], name, style="dotted")
+            self._add_blocks(node, name, scope)
+            self._sources |= {value.name: name for value in node.outputs}
+
+    def _add_blocks(self, node: Node, name: str, scope: graphviz.Digraph) -> None:
+        titles = ("then", "else") if len(node.blocks) == 2 else ("body",)
+        for title, block in zip(titles, node.blocks, strict=False):
+            self._sources |= {value.name: name for value in block.parameters}
+            with scope.subgraph(name=f"cluster_{name}_{title}") as cluster:
+                cluster.attr(label=_label(f"{node.name}: {title}"), color="#8c959f")
+                self._add(block.nodes, cluster)
+            self._connect(block.results, name, style="dashed")
+
+    def _connect(self, values: Sequence[Value], target: str, **style: str) -> None:
+        for value in values:
+            if value.name in self._sources:
+                self._dot.edge(self._sources[value.name], target, **style)
+
+
+@_draw.register
+def _graph(graph: Graph, dot: graphviz.Digraph, limit: int | None) -> int:
+    _GraphDrawing(graph, dot, limit, lambda node: _PLAIN if node.needs() else _SOURCE)
+    return sum(1 for _ in graph.walk())
+
+
+@_draw.register
+def _parts(parts: MultiPart, dot: graphviz.Digraph, limit: int | None) -> int:
+    def fill(node: Node) -> str:
+        part = parts.assignment.part_of.get(node.name)
+        return _SOURCE if part is None else _PART_COLOURS[part % len(_PART_COLOURS)]
+
+    _GraphDrawing(parts.graph, dot, limit, fill)
+    with dot.subgraph(name="cluster_key") as key:
+        key.attr(label="", color="transparent")
+        for index, colour in enumerate(_PART_COLOURS[: len(parts)]):
+            numbers = range(index, len(parts), len(_PART_COLOURS))
+            key.node(f"p{index}", _label(f"part {', '.join(map(str, numbers))}"), fillcolor=colour)
+    return sum(1 for _ in parts.graph.walk())
+
+
+@_draw.register
+def _points_to(dag: MemoryDAG, dot: graphviz.Digraph, limit: int | None) -> int:
+    data = dag.as_data()
+    # Elements with an edge go first: the others alias nothing, so a cut loses least there.
+    linked = sorted(set(chain(*data.points_to, *data.contains, *data.escapes)))
+    drawn = dict.fromkeys(list(dict.fromkeys([*linked, *range(len(data.names))]))[:limit])
+    pointers = {pointer for pointer, _ in data.points_to}
+    dot.attr(rankdir="LR", nodesep="0.1")
+    for index in drawn:
+        fill = _WARNING if index in data.wildcards else _SOURCE if index in pointers else _PLAIN
+        dot.node(f"e{index}", _label(data.names[index] or f"#{index}"), fillcolor=fill)
+    for edges, style in (
+        (data.points_to, {}),
+        (data.contains, {"style": "dashed", "label": "contains"}),
+        (data.escapes, {"style": "dotted", "label": "escapes"}),
+    ):
+        for tail, head in edges:
+            if tail in drawn and head in drawn:
+                dot.edge(f"e{tail}", f"e{head}", **style)
+    return len(data.names)
+
+
+@_draw.register
+def _aliases(aliases: AliasDb, dot: graphviz.Digraph, limit: int | None) -> int:
+    return _points_to(aliases.dag, dot, limit)
+
+
+def _nearest_enodes(egraph: EGraphSnapshot) -> list[tuple[int, int]]:
+    """Return (class, position) pairs: the cheapest term's, then the rest by distance from it."""
+    order: dict[tuple[int, int], None] = {}
+    alternatives = [(egraph.root, 0)]
+    for start in alternatives:
+        pending = [start]
+        for owner, position in pending:
+            if (owner, position) not in order:
+                order[owner, position] = None
+                pending += ((each, 0) for each in egraph.classes[owner][position].operands)
+                if position + 1 < len(egraph.classes[owner]):
+                    alternatives.append((owner, position + 1))
+    return list(order)
+
+
+@_draw.register
+def _egraph(egraph: EGraphSnapshot, dot: graphviz.Digraph, limit: int | None) -> int:
+    reachable = _nearest_enodes(egraph)
+    members: dict[int, list[int]] = {}
+    for owner, position in reachable[:limit]:
+        members.setdefault(owner, []).append(position)
+    dot.attr(compound="true", nodesep="0.15")
+    for owner, positions in members.items():
+        with dot.subgraph(name=f"cluster_{owner}") as cluster:
+            cluster.attr(label="result" * (owner == egraph.root), style="dashed,rounded")
+            for position in positions:
+                label = _label(egraph.classes[owner][position].label)
+                fill = _SOURCE if position else _CHOSEN
+                cluster.node(f"c{owner}_{position}", label, fillcolor=fill, width="0.4")
+        for position in positions:
+            for operand in egraph.classes[owner][position].operands:
+                if operand in members:
+                    head = {} if operand == owner else {"lhead": f"cluster_{operand}"}
+                    dot.edge(f"c{owner}_{position}", f"c{operand}_0", **head)
+    return len(reachable)
+
+
+@_draw.register
+def _explanation(explanation: Explanation, dot: graphviz.Digraph, limit: int | None) -> int:
+    if explanation.egraph is None:
+        raise UsageError(f"no e-graph was built: the search stopped at {explanation.stop_reason!r}")
+    return _egraph(explanation.egraph, dot, limit)
