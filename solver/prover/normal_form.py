@@ -57,7 +57,9 @@ class Normalizer(Algebra):
                 if known.solved:
                     form = known.substitute(form)
                 if len(form) > _MAX_WIDTH and len(nodes) >= _SMALL_TERM:
-                    form = self.named(form)
+                    # A sum may grow wider, so that t + 1 is not named while t is left open.
+                    if len(form) > 2 * _MAX_WIDTH or (op is not _ADD and op is not _SUB):
+                        form = self.named(form)
             forms[node] = form
         return form
 

@@ -1,0 +1,177 @@
+"""The simplifier beside Halide's and SymPy's: ``python -m benchmarks.simplifier``.
+
+Nodes are counted as a tree, with any ``let`` written out. Times are CPU time without parsing, with
+the prover's caches emptied before each case; libraries and rules are loaded beforehand.
+"""
+
+import argparse
+import csv
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import sympy
+
+import factfold as ff
+from benchmarks.expressions import generate
+from benchmarks.halide_peer import HalidePeer, PeerUnavailable
+from factfold.ir import COMPARISONS, DIVISIONS, Op, Term, as_query
+from factfold.solver.prover.scope import scope_of
+
+MAX_RATIO, MAX_LARGER, MAX_MEDIAN_MS = 0.72, 0.03, 20
+PLAIN_OPERATORS = {Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX}
+PLAIN_OPERATORS |= {Op.SELECT, Op.AND, Op.OR, Op.NOT, *COMPARISONS}
+STAGES = {
+    "Normalization alone": ff.Effort(polynomials=0, failed_guesses=0, iterations=0),
+    "Without SymPy": ff.Effort(polynomials=0),
+    "Without shrinking": ff.Effort(failed_guesses=0),
+    "Without egglog": ff.Effort(iterations=0),
+    'effort="fast"': "fast",
+    'effort="thorough"': "thorough",
+}
+
+
+class Case(NamedTuple):
+    family: str
+    term: Term
+    facts: tuple[Term, ...]
+
+
+class Result(NamedTuple):
+    term: Term
+    seconds: float
+
+    @property
+    def nodes(self) -> int:
+        return ff.tree_size(ff.inline_lets(self.term))
+
+
+def read_cases(path: Path) -> list[Case]:
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        return [
+            Case(row["id"].rpartition("-")[0], *as_query(row["expression"], row["given"] or ()))
+            for row in csv.DictReader(stream, delimiter="\t")
+        ]
+
+
+def measure(simplify: Callable[[Case], Term], cases: Iterable[Case]) -> list[Result]:
+    results = []
+    for case in cases:
+        scope_of.cache_clear()
+        start = time.process_time()
+        results.append(Result(simplify(case), time.process_time() - start))
+    return results
+
+
+def by_factfold(effort: ff.Effort | str) -> Callable[[Case], Term]:
+    return lambda case: ff.simplify(case.term, case.facts, effort=effort)
+
+
+def by_sympy(case: Case) -> Term:
+    """Use SymPy's own operators. It takes no facts, and the input is kept if it is smaller."""
+
+    def visit(node: Term, args: list[sympy.Basic]) -> sympy.Basic:
+        if node.op in DIVISIONS and args[1].is_Integer and args[1] > 0:
+            return sympy.floor(args[0] / args[1]) if node.op is Op.DIV else sympy.Mod(*args)
+        if node.op is Op.SELECT:
+            return sympy.Piecewise((args[1], args[0]), (args[2], True))
+        names = [ff.var(f"operand{place}", arg.sort) for place, arg in enumerate(node.args)]
+        template = ff.to_sympy(ff.apply(node.op, *names) if args else node)
+        return template.xreplace(dict(zip(map(ff.to_sympy, names), args, strict=True)))
+
+    sorts = {name: variable.sort for name, variable in ff.free_variables(case.term).items()}
+    result = ff.from_sympy(sympy.simplify(ff.fold(case.term, visit)), sorts=sorts)
+    return min(case.term, result, key=ff.tree_size)
+
+
+def is_wrong(case: Case, result: Term) -> bool:
+    """Evaluate both terms at points that satisfy the facts."""
+    return any(
+        ff.evaluate(case.term, point, overflow="exact")
+        != ff.evaluate(result, point, overflow="exact")
+        for point in ff.Facts(case.facts).samples(case.term, result, count=16)
+    )
+
+
+def compare(ours: Sequence[Result], halide: Sequence[Result]) -> tuple[float, float, float]:
+    """Return the ratio of nodes, the share of larger results and the median milliseconds."""
+    ratio = sum(result.nodes for result in ours) / sum(result.nodes for result in halide)
+    larger = statistics.mean(a.nodes > b.nodes for a, b in zip(ours, halide, strict=True))
+    return ratio, larger, 1000 * statistics.median(result.seconds for result in ours)
+
+
+def heading(first: str) -> None:
+    print(f"\n| {first} | Cases | Nodes | Of Halide's | Larger | Median ms | Mean ms | Most ms |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+
+
+def row(label: str, ours: Sequence[Result], halide: Sequence[Result]) -> None:
+    ratio, larger, median = compare(ours, halide)
+    times = [1000 * result.seconds for result in ours]
+    sizes = f"{len(ours)} | {sum(result.nodes for result in ours)} | {ratio:.3f} | {larger:.1%}"
+    costs = f"{median:.2f} | {statistics.mean(times):.2f} | {max(times):.0f}"
+    print(f"| {label} | {sizes} | {costs} |", flush=True)
+
+
+def report(title: str, cases: list[Case], peer: HalidePeer, sample: int) -> None:
+    answers = peer.simplify((case.term, case.facts) for case in cases)
+    halide = [Result(ff.parse(text), seconds) for text, seconds in answers]
+    ours = measure(by_factfold("normal"), cases)
+    print(f"\n## {title}")
+    heading("Simplifier")
+    row("Input", [Result(case.term, 0) for case in cases], halide)
+    row(f"Halide {peer.version}", halide, halide)
+    row("factfold", ours, halide)
+    for family in sorted({case.family for case in cases}):
+        places = [place for place, case in enumerate(cases) if case.family == family]
+        row(f"factfold: {family}", [ours[i] for i in places], [halide[i] for i in places])
+    if sample:
+        heading(f"One case in {sample}")
+        row("factfold", ours[::sample], halide[::sample])
+        for label, effort in STAGES.items():
+            row(label, measure(by_factfold(effort), cases[::sample]), halide[::sample])
+        row(f"SymPy {sympy.__version__}", measure(by_sympy, cases[::sample]), halide[::sample])
+
+    ratio, larger, median = compare(ours, halide)
+    wrong = sum(is_wrong(case, result.term) for case, result in zip(cases, ours, strict=True))
+    foreign = sum(any(n.op not in PLAIN_OPERATORS for n in ff.postorder(r.term)) for r in ours)
+    print("\n| Target | Measured | Verdict |\n|---|--:|---|")
+    for target, measured, met in (
+        (f"At most {MAX_RATIO} of Halide's nodes", f"{ratio:.3f}", ratio <= MAX_RATIO),
+        (f"Larger than Halide's on at most {MAX_LARGER:.0%}", f"{larger:.1%}", larger <= MAX_LARGER),
+        (f"Median at most {MAX_MEDIAN_MS} ms", f"{median:.1f}", median <= MAX_MEDIAN_MS),
+        ("No result with other operators than the inputs'", foreign, not foreign),
+        ("No result that differs from its input at a sample point", wrong, not wrong),
+    ):
+        print(f"| {target} | {measured} | {'met' if met else 'missed'} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--every", type=int, default=1, help="take one case in this many")
+    parser.add_argument(
+        "--sample", type=int, default=7, help="the same, for the stages and SymPy; 0 skips them"
+    )
+    parser.add_argument("--seed", type=int, default=2, help="for the generated expressions")
+    options = parser.parse_args()
+    if options.every < 1 or options.sample < 0:
+        parser.error("--every is 1 or more, and --sample 0 or more")
+    try:
+        peer, listed = HalidePeer(), read_cases(options.data / "simplify.tsv")
+    except (PeerUnavailable, OSError) as error:
+        parser.error(str(error))
+    generated = [
+        Case(family, *as_query(text, facts))
+        for family, text, facts in generate(max(1, 100 // options.every), options.seed)
+    ]
+    ff.simplify("min(a*b + a*c, a*a)/3 + b % 7")  # Loads every library and the rules.
+    ff.prove("a*a >= 0", check=True)
+    report("simplify.tsv", listed[:: options.every], peer, options.sample)
+    report("Generated expressions", generated, peer, options.sample)
+
+
+if __name__ == "__main__":
+    main()
