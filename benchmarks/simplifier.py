@@ -140,7 +140,7 @@ def report(title: str, cases: list[Case], peer: HalidePeer, sample: int) -> None
     print("\n| Target | Measured | Verdict |\n|---|--:|---|")
     for target, measured, met in (
         (f"At most {MAX_RATIO} of Halide's nodes", f"{ratio:.3f}", ratio <= MAX_RATIO),
-        (f"Larger than Halide's on at most {MAX_LARGER:.0%}", f"{larger:.1%}", larger <= MAX_LARGER),
+        (f"Larger on at most {MAX_LARGER:.0%}", f"{larger:.1%}", larger <= MAX_LARGER),
         (f"Median at most {MAX_MEDIAN_MS} ms", f"{median:.1f}", median <= MAX_MEDIAN_MS),
         ("No result with other operators than the inputs'", foreign, not foreign),
         ("No result that differs from its input at a sample point", wrong, not wrong),
