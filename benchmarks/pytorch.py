@@ -23,8 +23,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import factfold.torch
 from factfold.solver import BudgetError
-from factfold.torch.costs import count_flops
-from factfold.torch.planning import Options, ShapeByShape
+from factfold.torch.planning.by_shape import Options, ShapeByShape
+from factfold.torch.programs.costs import count_flops
 
 MODELS = ("gpt2", "llama", "bert", "resnet", "unet")
 MIN_CUT_BUDGETS = (0.7, 0.5, 0.3, 0.1)

@@ -9,7 +9,7 @@ from . import notebook as _notebook  # noqa: F401  (It registers a page.)
 from .api import backend, compile
 from .errors import CaptureError
 from .importer import import_graph
-from .report import StepPlan
+from .planning.report import StepPlan
 from .step import CompiledStep
 
 __all__ = ["CaptureError", "CompiledStep", "StepPlan", "backend", "compile", "import_graph"]

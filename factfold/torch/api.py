@@ -8,7 +8,7 @@ from torch import nn
 from factfold.ir import UsageError
 
 from .frontend import Backend
-from .planning import Options, ShapeByShape
+from .planning.by_shape import Options, ShapeByShape
 from .step import CompiledStep
 
 

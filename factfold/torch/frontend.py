@@ -14,11 +14,20 @@ from torch import fx, nn
 
 from factfold.ir import FactfoldError
 
-from . import private
-from .capture import Capture, capture_step
 from .errors import CaptureError
-from .executable import Executable
-from .report import StepPlan
+from .planning.report import StepPlan
+from .private.dynamo import (
+    CAPTURE_LIMIT,
+    CaptureLimitError,
+    TracingError,
+    backend_error,
+    dynamo_settings,
+    tracing_whole_graph,
+)
+from .private.joint import trace_joint
+from .private.modes import dispatch_modes_lifted, dispatch_modes_restored
+from .programs.capture import Capture, capture_step
+from .running.executable import Executable
 
 
 class Choice(NamedTuple):
@@ -65,13 +74,13 @@ class Backend:
         self.__name__ = "factfold"
 
     def __call__(self, graph: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        if not private.tracing_whole_graph():
+        if not tracing_whole_graph():
             raise CaptureError(
                 "a graph break would split the step into pieces whose budgets do not add up: "
                 "pass fullgraph=True to torch.compile, or use factfold.torch.compile"
             )
         try:
-            trace = private.trace_joint(graph, example_inputs)
+            trace = trace_joint(graph, example_inputs)
         except NotImplementedError as error:
             raise CaptureError(
                 f"cannot plan the step ({error}): move that code out of the compiled module"
@@ -85,7 +94,7 @@ class Backend:
             if request.stop_before_running:
                 raise _Stopped(Captured(capture, sizes, lambda: chooser()(sizes)))
             self.plan, executable = chooser()(sizes)
-            with private.dispatch_modes_restored(request.dispatch_modes):
+            with dispatch_modes_restored(request.dispatch_modes):
                 return executable(inputs, sizes)
 
         return trace.wrap(run)
@@ -115,7 +124,7 @@ class Entry:
         raise CaptureError("the module computes no tensor, so there is nothing to plan")
 
     def _enter(self, args: Any, kwargs: Any, *, stop_before_running: bool) -> Any:
-        with private.dispatch_modes_lifted() as modes, private.dynamo_settings(), _explained():
+        with dispatch_modes_lifted() as modes, dynamo_settings(), _explained():
             token = _request.set(_Request(modes, stop_before_running))
             try:
                 return self._compiled(self.module, args, kwargs)
@@ -138,13 +147,13 @@ def _explained() -> Iterator[None]:
     """Turn Dynamo's failures into errors that say what they mean for the budget."""
     try:
         yield
-    except private.CaptureLimitError as error:
+    except CaptureLimitError as error:
         raise CaptureError(
-            f"the step has been traced {private.CAPTURE_LIMIT} times, because a Python value that "
+            f"the step has been traced {CAPTURE_LIMIT} times, because a Python value that "
             "it reads keeps changing (TORCH_LOGS=recompiles names it): hold that value in a tensor"
         ) from error
-    except private.TracingError as error:
-        if isinstance(own := private.backend_error(error), FactfoldError):
+    except TracingError as error:
+        if isinstance(own := backend_error(error), FactfoldError):
             raise own from None
         cause = str(error).split("Set TORCHDYNAMO_VERBOSE")[0].strip()
         raise CaptureError(

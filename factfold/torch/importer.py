@@ -21,13 +21,15 @@ from factfold.ir import (
     tensor_type,
 )
 
-from . import private, runtime
-from .capture import refuse_data_dependence
-from .costs import modelled_cost
-from .effects import with_idle_dropout_as_alias
-from .measure import Footprint
-from .program import Call, Program, Ref, Size, map_leaves, references
-from .reader import read_program
+from .measuring.footprints import Footprint
+from .private.nodes import has_traced_values
+from .private.sizes import shape_conditions, shape_environment
+from .programs import runtime
+from .programs.capture import refuse_data_dependence
+from .programs.costs import modelled_cost
+from .programs.effects import with_idle_dropout_as_alias
+from .programs.program import Call, Program, Ref, Size, map_leaves, references
+from .programs.reader import read_program
 
 
 def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> Graph:
@@ -43,7 +45,7 @@ def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> G
     if example_inputs and isinstance(source, nn.Module):
         source = torch.export.export(source, example_inputs)
     module = source.graph_module if isinstance(source, ExportedProgram) else source
-    if not isinstance(module, fx.GraphModule) or not private.has_traced_values(module):
+    if not isinstance(module, fx.GraphModule) or not has_traced_values(module):
         raise UsageError(
             f"cannot import this {type(source).__name__}, which records no shapes: pass an "
             "exported program, a graph from make_fx, or a module followed by example inputs"
@@ -54,9 +56,7 @@ def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> G
     sizes = (size for each in layouts for size in each.shape if isinstance(size, sympy.Basic))
     symbols = sorted({symbol for size in sizes for symbol in size.free_symbols}, key=str)
     traced = [node.meta.get("val") for node in module.graph.nodes]
-    return to_graph(
-        program, facts=private.shape_conditions(private.shape_environment(traced), symbols)
-    )
+    return to_graph(program, facts=shape_conditions(shape_environment(traced), symbols))
 
 
 def to_graph(

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from ..display.pages import page
 from ..display.plan_pages import plan_page
-from .report import StepPlan
+from .planning.report import StepPlan
 
 
 @page.register

@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import nn
 
 from .frontend import Backend, Entry, Planner
-from .report import StepPlan
+from .planning.report import StepPlan
 
 _OWN_ATTRIBUTES = ("_entry", "_backend")
 _SHARED_ATTRIBUTES = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")

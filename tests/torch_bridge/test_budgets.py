@@ -12,7 +12,9 @@ from torch import nn
 import factfold.torch
 from factfold.ir import UsageError
 from factfold.solver import BudgetError
-from factfold.torch import CaptureError, measure, planning, standins
+from factfold.torch import CaptureError
+from factfold.torch.measuring import footprints, standins
+from factfold.torch.planning import by_shape
 from tests.torch_bridge.support import (
     Formula,
     Loss,
@@ -41,7 +43,7 @@ def test_workspaces_are_measured():
 def test_planning_runs_one_operator_at_a_time_and_changes_nothing(monkeypatch):
     measured = []
     probe = standins._try
-    monkeypatch.setattr(measure, "_measured", {})
+    monkeypatch.setattr(footprints, "_measured", {})
     monkeypatch.setattr(standins, "_try", lambda *args: measured.append(args[1]) or probe(*args))
     module = Loss(*stack(lambda: nn.BatchNorm1d(16), nn.Dropout))
     x, generator = batch(), torch.get_rng_state()
@@ -81,8 +83,8 @@ def test_the_report():
 
 @pytest.mark.parametrize("costs", ["model", "measured"])
 def test_plans_are_cached_on_disk(costs, tmp_path, monkeypatch):
-    searches, search = [], planning.plan
-    monkeypatch.setattr(planning, "plan", lambda *a, **k: searches.append(1) or search(*a, **k))
+    searches, search = [], by_shape.plan
+    monkeypatch.setattr(by_shape, "plan", lambda *a, **k: searches.append(1) or search(*a, **k))
     module, x, folder = mlp(depth=4), batch(), tmp_path / "plans"
     first = planned(module, "80%", cache=folder, costs=costs).prepare(x)
     step = planned(module, "80%", cache=folder, costs=costs)

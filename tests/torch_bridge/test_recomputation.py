@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from factfold.torch import CompiledStep
-from factfold.torch.executable import Executable
 from factfold.torch.frontend import Choice
+from factfold.torch.running.executable import Executable
 from tests.torch_bridge.support import (
     Formula,
     Loss,

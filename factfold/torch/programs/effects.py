@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from . import private
+from ..private.nodes import retrace_values
+from ..private.operators import schema_of
 
 aten = torch.ops.aten
 
@@ -19,7 +20,7 @@ class Effects(NamedTuple):
 
 def effects_of(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Effects:
     """The arguments that a call may write, and whether it draws random numbers."""
-    schema = private.schema_of(target, args, kwargs)
+    schema = schema_of(target, args, kwargs)
     if schema is None:
         return _effects_of_subgraphs(args)
     given, written = schema.arguments, schema.written
@@ -60,12 +61,12 @@ def with_idle_dropout_as_alias(module: fx.GraphModule) -> fx.GraphModule:
     corrected = fx.GraphModule(module, copy.deepcopy(module.graph))
     for node in filter(_is_idle_dropout, corrected.graph.nodes):
         node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
-    private.retrace_values(corrected)
+    retrace_values(corrected)
     return corrected
 
 
 def _is_idle_dropout(node: fx.Node) -> bool:
     if node.target is not aten.dropout.default:
         return False
-    schema = private.schema_of(node.target, node.args, node.kwargs)
+    schema = schema_of(node.target, node.args, node.kwargs)
     return schema is not None and (schema.arguments["p"] == 0 or not schema.arguments["train"])

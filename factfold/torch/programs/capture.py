@@ -9,8 +9,11 @@ import sympy
 import torch
 from torch import fx
 
-from . import private, rewrites, runtime
-from .errors import CaptureError
+from ..errors import CaptureError
+from ..private.joint import Trace
+from ..private.nodes import module_path
+from ..private.sizes import depends_on_data, shape_conditions
+from . import rewrites, runtime
 from .program import Call, Layout, Program, Ref, references
 from .reader import read_program
 
@@ -60,7 +63,7 @@ class Capture:
         return [self.program.inputs.index(symbol) for symbol in self.symbols]
 
 
-def capture_step(trace: private.Trace) -> Capture:
+def capture_step(trace: Trace) -> Capture:
     """Read a joint trace and prepare it for recomputation."""
     refuse_data_dependence(trace.graph)
     count, first_tangent = trace.result_count, len(trace.input_names)
@@ -82,16 +85,16 @@ def capture_step(trace: private.Trace) -> Capture:
         tangents=dict(zip(trace.differentiable, tangents, strict=True)),
         gradients=program.outputs[count:],
         symbols=symbols,
-        conditions=private.shape_conditions(trace.environment, symbols),
+        conditions=shape_conditions(trace.environment, symbols),
     )
 
 
 def refuse_data_dependence(module: fx.GraphModule) -> None:
     """Raise `CaptureError` if a shape or a number in the graph comes from a tensor's contents."""
     for node in module.graph.nodes:
-        if private.depends_on_data(node.meta.get("val")):
+        if depends_on_data(node.meta.get("val")):
             raise CaptureError(
-                f"{node.target} in {private.module_path(node) or 'the module'} yields a "
+                f"{node.target} in {module_path(node) or 'the module'} yields a "
                 "data-dependent shape or number, so memory is not known in advance: keep shapes "
                 "fixed (mask with torch.where rather than select), keep numbers in tensors, or "
                 "move that code out of the module"

@@ -7,10 +7,11 @@ import torch
 
 from factfold.ir import UsageError
 
-from . import private, runtime
-from .capture import Capture
+from ..private.modes import backward_keeps_graph, take_saved_tensors, without_autocast
+from ..programs import runtime
+from ..programs.capture import Capture
+from ..programs.program import Ref
 from .codegen import generate_code
-from .program import Ref
 
 
 class Executable:
@@ -66,7 +67,7 @@ class _PlannedStep(torch.autograd.Function):
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, arrived: list[Any]) -> Any:
-        if torch.is_grad_enabled() or private.backward_keeps_graph():
+        if torch.is_grad_enabled() or backward_keeps_graph():
             raise UsageError(
                 "a planned step frees tensors as its backward pass goes, so retain_graph=True and "
                 "create_graph=True would break the budget: add the losses up and call backward "
@@ -74,11 +75,9 @@ class _PlannedStep(torch.autograd.Function):
             )
         executable: Executable = ctx.executable
         used = {position for position in ctx.shapes if arrived[position] is not None}
-        with private.without_autocast():
+        with without_autocast():
             tangents = [_take_tangent(ctx, arrived, position) for position in ctx.shapes]
-            gradients = executable.code.backward(
-                private.take_saved_tensors(ctx), tangents, ctx.sizes
-            )
+            gradients = executable.code.backward(take_saved_tensors(ctx), tangents, ctx.sizes)
         pairs = zip(gradients, executable.influences, strict=True)
         return None, None, *(gradient if used & sources else None for gradient, sources in pairs)
 

@@ -14,15 +14,15 @@ import sympy
 from factfold.ir import FactfoldError, FileError, Graph, UsageError, parse_budget
 from factfold.solver import GraphBudgetError, MemoryModel, Plan, load_plan, plan
 
-from .capture import Capture
-from .executable import Executable
-from .frontend import Choice
-from .importer import to_graph
-from .measure import Footprint, measure_footprints
-from .program import Program, Size
+from ..frontend import Choice
+from ..importer import to_graph
+from ..measuring.footprints import Footprint, measure_footprints
+from ..measuring.standins import kernel_settings
+from ..measuring.timing import measure_costs
+from ..programs.capture import Capture
+from ..programs.program import Program, Size
+from ..running.executable import Executable
 from .report import describe_plan, tensor_labels
-from .standins import kernel_settings
-from .timing import measure_costs
 
 # The default effort, in moves of the search: the same step always gets the same plan.
 _WORK_PER_TASK = 20_000

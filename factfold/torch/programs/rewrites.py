@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from . import private, runtime
+from ..private.modes import real_tensors
+from ..private.operators import FUNCTIONAL_BATCH_NORM
+from . import runtime
 from .program import Call, Layout, Program, Ref, references
 from .reader import layout_of
 
@@ -50,7 +52,7 @@ def update_statistics_once(program: Program) -> Program:
     stores = {call.args[:2]: call.name for call in calls if call.target is aten.copy_.default}
     absorbed: set[str] = set()
     for position, call in enumerate(calls):
-        if call.target is not private.FUNCTIONAL_BATCH_NORM or not call.args[5]:
+        if call.target is not FUNCTIONAL_BATCH_NORM or not call.args[5]:
             continue
         updates = list(zip(call.args[3:5], map(Ref, call.results[3:]), strict=True))
         if all(
@@ -134,7 +136,7 @@ def save_generator_states(program: Program) -> Program:
 
 
 def _state_layout(device: torch.device) -> Layout:
-    with private.real_tensors():
+    with real_tensors():
         return layout_of(runtime.generator_state(device))
 
 

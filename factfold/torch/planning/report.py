@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from factfold.ir import Displayable, format_bytes
 from factfold.solver import Plan
 
-from .capture import Capture
-from .program import Program
+from ..programs.capture import Capture
+from ..programs.program import Program
 
 _MODULES_SHOWN = 5
 _WORKSPACE = "(workspace)"

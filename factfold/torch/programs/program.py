@@ -11,7 +11,7 @@ import sympy
 import torch
 from torch.fx.node import map_aggregate
 
-from . import private
+from ..private.sizes import evaluate_size
 
 Size: TypeAlias = Any  # An int, or a SymPy expression over the symbols of the input shapes.
 
@@ -161,7 +161,7 @@ class Program:
         """The program with a number in place of each symbol. Names stay as they are."""
         if not sizes:
             return self
-        evaluate = cache(lambda size: private.evaluate_size(size, sizes))
+        evaluate = cache(lambda size: evaluate_size(size, sizes))
 
         def fix(leaf: Any) -> Any:
             return evaluate(leaf) if isinstance(leaf, sympy.Basic) else leaf

@@ -8,9 +8,11 @@ from typing import Any
 import sympy
 import torch
 
-from . import private, runtime
-from .capture import BACKWARD_START, Capture
-from .program import Call, Ref
+from ..private.operators import UNSAFE_VIEW
+from ..private.sizes import SIZE_NAMESPACE, size_source
+from ..programs import runtime
+from ..programs.capture import BACKWARD_START, Capture
+from ..programs.program import Call, Ref
 
 Pass = Callable[..., Any]
 
@@ -82,7 +84,7 @@ class _Writer:
     def __init__(self, capture: Capture) -> None:
         self.program = capture.program
         self.calls = {call.name: call for call in self.program.calls}
-        self.namespace: dict[str, Any] = dict(private.SIZE_NAMESPACE)
+        self.namespace: dict[str, Any] = dict(SIZE_NAMESPACE)
         self.globals: dict[int, str] = {}
         self.variables: dict[str, str] = {}
         self.variable_count = 0
@@ -130,7 +132,7 @@ class _Writer:
             skipped = set(map(Ref, call.first_run_only))
             call = call.map_arguments(lambda leaf: None if leaf in skipped else leaf)
         # A plain view shares its base's version counter, which reveals writes by the caller.
-        target = torch.ops.aten.view.default if call.target is private.UNSAFE_VIEW else call.target
+        target = torch.ops.aten.view.default if call.target is UNSAFE_VIEW else call.target
         args = call.args
         if call.generator_state is not None:
             device = call.device(self.program.layouts)
@@ -162,7 +164,7 @@ class _Writer:
         if isinstance(argument, list | tuple):
             return f"[{', '.join(self._text(item, reads) for item in argument)}]"
         if isinstance(argument, sympy.Basic):
-            return private.size_source(argument)
+            return size_source(argument)
         is_literal = type(argument) in (int, bool, float) and math.isfinite(argument)
         return repr(argument) if is_literal or argument is None else self._global(argument)
 

@@ -10,8 +10,8 @@ import torch
 
 from factfold.ir import FactfoldError, check_format, read_json, write_json
 
-from . import runtime
-from .program import Program
+from ..programs import runtime
+from ..programs.program import Program
 from .standins import probing
 
 _FORMAT, _VERSION = "operator-times", 1

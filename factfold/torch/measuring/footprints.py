@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from . import private, runtime
-from .capture import BACKWARD_END
-from .program import Call, Layout, Program, Ref, Size
-from .reader import layout_of
+from ..private.operators import allocations_during
+from ..programs import runtime
+from ..programs.capture import BACKWARD_END
+from ..programs.program import Call, Layout, Program, Ref, Size
+from ..programs.reader import layout_of
 from .standins import probing, run_without_data
 
 _ACCELERATOR_BLOCK = 512  # The caching allocator rounds every request up to this.
@@ -65,7 +66,7 @@ def _layouts_and_peak(
     run: Callable[[], Any], device: torch.device
 ) -> tuple[list[Layout | None], int]:
     returned: list[Layout | None] = []
-    changes = private.allocations_during(lambda: returned.extend(_layouts(run())), device)
+    changes = allocations_during(lambda: returned.extend(_layouts(run())), device)
     return returned, max(accumulate(changes, initial=0))
 
 

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 import torch
 
-from . import private, runtime
-from .errors import CaptureError
-from .program import Call, Layout, Ref, map_leaves
+from ..errors import CaptureError
+from ..private.operators import schema_of
+from ..programs import runtime
+from ..programs.program import Call, Layout, Ref, map_leaves
 
 Layouts: TypeAlias = Mapping[str, Layout]
 # Given a function that runs the call and the device that it runs on, finds something out.
@@ -90,7 +91,7 @@ def _try(probe: Probe, call: Call, layouts: Layouts) -> Any:
 
 
 def _on_stand_ins(call: Call, layouts: Layouts, integer: int) -> Callable[[], Any]:
-    schema = private.schema_of(call.target, call.args, call.kwargs)
+    schema = schema_of(call.target, call.args, call.kwargs)
     bag_sizes = schema and schema.arguments.get("bag_size")  # Empty bags would be skipped.
     args, kwargs = _with_tensors(
         call,

@@ -6,10 +6,18 @@ from typing import Any
 import torch
 from torch import fx
 
-from . import private
+from ..errors import CaptureError
+from ..private.nodes import module_path, traced_in_backward
+from ..private.operators import storage_key
+from ..private.sizes import (
+    adding_no_guards,
+    depends_on_data,
+    example_size,
+    plain_size,
+    shape_environment,
+)
 from .costs import count_flops
 from .effects import effects_of
-from .errors import CaptureError
 from .program import Call, Layout, Program, Ref, map_leaves, references
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -20,7 +28,7 @@ def read_program(module: fx.GraphModule) -> Program:
     """The calls of ``module``. Arithmetic on sizes becomes expressions, and `getitem` goes."""
     reader = _Reader(module)
     traced = [node.meta.get("val") for node in module.graph.nodes]
-    with private.adding_no_guards(private.shape_environment(traced)):
+    with adding_no_guards(shape_environment(traced)):
         for node in module.graph.nodes:
             reader.read(node)
     return Program(
@@ -40,14 +48,14 @@ def layout_of(tensor: torch.Tensor) -> Layout:
             f"the size of a {tensor.layout} tensor depends on its data: use dense tensors "
             "(for an embedding, sparse=False)"
         )
-    strides = [private.example_size(stride) for stride in tensor.stride()]
+    strides = [example_size(stride) for stride in tensor.stride()]
     return Layout(
         dtype=tensor.dtype,
         device=tensor.device,
-        shape=tuple(map(private.plain_size, tensor.shape)),
-        strides=tuple(map(private.plain_size, tensor.stride())),
-        offset=private.plain_size(tensor.storage_offset()),
-        storage_bytes=private.plain_size(tensor.untyped_storage().nbytes()),
+        shape=tuple(map(plain_size, tensor.shape)),
+        strides=tuple(map(plain_size, tensor.stride())),
+        offset=plain_size(tensor.storage_offset()),
+        storage_bytes=plain_size(tensor.untyped_storage().nbytes()),
         order=tuple(sorted(range(tensor.ndim), key=lambda dimension: -strides[dimension])),
     )
 
@@ -73,7 +81,7 @@ class _Reader:
         elif node.target is operator.getitem and isinstance(self._first(node), list):
             self.meanings[node] = self._first(node)[node.args[1]]
         elif isinstance(_traced(node), _NUMBERS) and not _reads_data(node):
-            self.meanings[node] = private.plain_size(_traced(node))
+            self.meanings[node] = plain_size(_traced(node))
         else:
             self.meanings[node] = self._call(node)
 
@@ -90,9 +98,9 @@ class _Reader:
     def _value(self, name: str, traced: Any, neighbours: tuple[str, ...]) -> Any:
         """Record a value, and which of the ``neighbours`` it shares a storage with, if any."""
         if not isinstance(traced, torch.Tensor):
-            return private.plain_size(traced)
+            return plain_size(traced)
         self.layouts[name] = layout_of(traced)
-        storage = self.storages[name] = private.storage_key(traced)
+        storage = self.storages[name] = storage_key(traced)
         base = next((other for other in neighbours if self.storages[other] == storage), None)
         if base is not None:
             self.bases[name] = base
@@ -123,13 +131,13 @@ class _Reader:
                 kwargs=kwargs,
                 outputs=outputs,
                 returns_sequence=sequence,
-                module=private.module_path(node),
-                flops=private.plain_size(flops),
+                module=module_path(node),
+                flops=plain_size(flops),
                 random=random,
                 side_effect=not any(outputs) and not writes,
                 repeatable=any(outputs) and not writes,
                 writes=writes,
-                traced_in_backward=private.traced_in_backward(node),
+                traced_in_backward=traced_in_backward(node),
             )
         )
         return values if sequence else values[0]
@@ -142,4 +150,4 @@ def _traced(node: fx.Node) -> Any:
 def _reads_data(node: fx.Node) -> bool:
     """Whether ``node`` takes a number out of a tensor's contents."""
     reads_tensor = any(isinstance(_traced(source), torch.Tensor) for source in node.all_input_nodes)
-    return reads_tensor and private.depends_on_data(_traced(node))
+    return reads_tensor and depends_on_data(_traced(node))

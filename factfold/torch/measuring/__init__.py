@@ -1,0 +1,1 @@
+"""What each operator really allocates and how long it takes."""

@@ -1,0 +1,37 @@
+"""Dynamo's settings, errors and state."""
+
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+from torch._dynamo import exc as dynamo_errors
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._guards import TracingContext
+
+CAPTURE_LIMIT = 64
+CaptureLimitError = dynamo_errors.FailOnRecompileLimitHit
+TracingError = dynamo_errors.TorchDynamoException
+
+
+def tracing_whole_graph() -> bool:
+    """Whether the running compilation was started with ``fullgraph=True``."""
+    return TracingContext.try_get() is not None and InstructionTranslator.current_tx().one_graph
+
+
+def dynamo_settings() -> Any:
+    """Settings under which a compiled step follows its module; they hold in this thread only."""
+    return torch._dynamo.config.patch(
+        recompile_limit=CAPTURE_LIMIT,
+        accumulated_recompile_limit=1 << 30,
+        suppress_errors=False,
+        skip_nnmodule_hook_guards=False,
+        specialize_float=True,
+        allow_rnn=True,
+    )
+
+
+def backend_error(error: Exception) -> Exception | None:
+    """What a back end raised, if ``error`` is Dynamo's wrapper around that."""
+    wraps = isinstance(error, dynamo_errors.BackendCompilerFailed)
+    return getattr(error, "inner_exception", None) if wraps else None

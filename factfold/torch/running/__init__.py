@@ -1,0 +1,1 @@
+"""Running a schedule inside autograd."""
