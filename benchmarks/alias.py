@@ -17,12 +17,11 @@ import numpy as np
 import torch
 
 import factfold as ff
+from benchmarks.tables import Target, print_targets
 
 _SIDE = 8
 _BUILD_RATIO, _QUERY_RATIO, _GROWTH = 5, 2, 2
 _QUERIES, _PROVED_QUERIES = 20_000, 200
-
-Target = tuple[str, str, bool]
 
 
 class Pair(NamedTuple):
@@ -195,9 +194,7 @@ def main() -> None:
     count = parser.parse_args().nodes
     ff.overlap(ff.View(0, ["n"], [2]), ff.View(1, ["m"], [4]))  # Load Z3 outside the timings.
     targets = [*precision(), *speed(count), *growth([count // 10, count, count * 10])]
-    print("\n| Target | Measured | Verdict |\n|---|---|---|")
-    for target, measured, met in targets:
-        print(f"| {target} | {measured} | {'met' if met else 'missed'} |")
+    print_targets(targets)
 
 
 if __name__ == "__main__":

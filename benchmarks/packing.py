@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.tables import add_data_option, print_targets
 from factfold.solver import NoPlacementError, Placement, load_buffers, pack
 
 NEEDED = 9
@@ -46,7 +47,7 @@ def solve(path: Path, time_limit: float, seed: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    add_data_option(parser)
     parser.add_argument("--only", default="ABCDEFGHIJK", help="the instances' letters")
     parser.add_argument("--time-limit", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0)
@@ -60,11 +61,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["NUMBA_CACHE_DIR"] = empty_cache
         placed = sum(solve(path, options.time_limit, options.seed) for path in paths)
-    verdict = "met" if placed >= min(NEEDED, len(paths)) else "missed"
-    print("\n| Target | Measured | Verdict |\n|---|---|---|")
-    print(
-        f"| At least {NEEDED} of 11 placed, each in time | {placed} of {len(paths)} | {verdict} |"
-    )
+    target, met = f"At least {NEEDED} of 11 placed, each in time", placed >= min(NEEDED, len(paths))
+    print_targets([(target, f"{placed} of {len(paths)}", met)])
 
 
 if __name__ == "__main__":

@@ -11,17 +11,16 @@ import math
 import os
 import re
 import resource
-import runpy
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import factfold as ff
+from benchmarks.tables import Target, add_data_option, print_targets, schedule_checker
 from benchmarks.transformer_graph import transformer_graph
 
 _NAMED_TARGETS = {"rl250-80-same": 4.3, "rl1000-80-same": 2.7}
@@ -74,10 +73,6 @@ def reference_cases(graphs: Path, time_limit: float) -> Iterator[Case]:
                     yield Case(name, path, budget, mode == "same", time_limit, float(best), *paper)
 
 
-def checker(data: Path) -> Callable[..., dict[str, Any]]:
-    return runpy.run_path(str(data.parent / "tools/check_schedule.py"))["simulate"]
-
-
 def measure(case: Case, data: Path) -> Result:
     graph, plan = ff.load_graph(case.graph), ff.plan
     began = time.perf_counter()
@@ -92,7 +87,9 @@ def measure(case: Case, data: Path) -> Result:
     except ff.BudgetError:
         return Result(case, math.inf, 0, False, time.perf_counter() - began)
     seconds = time.perf_counter() - began
-    checked = checker(data)(json.loads(case.graph.read_text()), found.schedule, case.budget)
+    checked = schedule_checker(data)(
+        json.loads(case.graph.read_text()), found.schedule, case.budget
+    )
     accepted = checked["valid"] and (checked["keeps_order"] or not case.keep_order)
     overhead = checked["overhead_pct"] if accepted else math.inf
     return Result(case, overhead, 100 * found.lower_bound, accepted and found.optimal, seconds)
@@ -120,9 +117,6 @@ def show(result: Result) -> Result:
         flush=True,
     )
     return result
-
-
-Target = tuple[str, str, bool]
 
 
 def reference_targets(results: Sequence[Result]) -> Iterator[Target]:
@@ -157,7 +151,7 @@ def reference_targets(results: Sequence[Result]) -> Iterator[Target]:
 
 def cold_target(data: Path, folder: Path) -> Target:
     path = data / "graphs/rl1000.json"
-    budget = checker(data)(json.loads(path.read_text()))["peak"] * 4 // 5
+    budget = schedule_checker(data)(json.loads(path.read_text()))["peak"] * 4 // 5
     case = Case("cold", path, budget, False, _COLD_SECONDS)
     result = show(measure_alone(case, data, str(folder / "numba"))[0])
     target = f"A limit of {_COLD_SECONDS} s held within 10% with nothing compiled"
@@ -167,7 +161,7 @@ def cold_target(data: Path, folder: Path) -> Target:
 def large_target(data: Path, folder: Path, time_limit: float) -> Target:
     document, path = transformer_graph(_LARGE_NODES), folder / "large.json"
     path.write_text(json.dumps(document))
-    case = Case("large", path, checker(data)(document)["peak"] // 2, False, time_limit)
+    case = Case("large", path, schedule_checker(data)(document)["peak"] // 2, False, time_limit)
     result, gib = measure_alone(case, data)
     show(result)
     return (
@@ -179,7 +173,7 @@ def large_target(data: Path, folder: Path, time_limit: float) -> Target:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    add_data_option(parser)
     parser.add_argument("--only", default="", help="a pattern for names, 'cold' and 'large' too")
     parser.add_argument("--time-limit", type=float, default=30)
     options = parser.parse_args()
@@ -198,9 +192,7 @@ def main() -> None:
             targets.append(cold_target(data, Path(folder)))
         if wanted("large"):
             targets.append(large_target(data, Path(folder), options.time_limit))
-    print("\n| Target | Measured | Verdict |\n|---|---|---|")
-    for target, measured, met in targets:
-        print(f"| {target} | {measured} | {'met' if met else 'missed'} |")
+    print_targets(targets)
 
 
 if __name__ == "__main__":

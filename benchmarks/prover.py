@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import sympy
 
+from benchmarks.halide_peer import HalidePeer, PeerUnavailable
+from benchmarks.prover_inputs import HALIDE_FILES, HUGE_CLAIMS, halide_queries, shape_queries
+from benchmarks.prover_peers import TunedZ3, plain_z3, with_sympy
+from benchmarks.tables import Target, add_data_option, print_table, print_targets
 from factfold.ir import Op, Term
 from factfold.solver import prove
 from factfold.solver.prover.candidates import usual_column
 from factfold.solver.prover.scope import scope_of
-
-from .halide_peer import HalidePeer, PeerUnavailable
-from .prover_inputs import HALIDE_FILES, HUGE_CLAIMS, halide_queries, shape_queries
-from .prover_peers import TunedZ3, plain_z3, with_sympy
 
 PARTS = (*HALIDE_FILES, "shapes", "scale")
 FACTFOLD, HALIDE, TUNED, PLAIN, SYMPY = "factfold", "Halide 21 (C++)", "tuned Z3", "z3py", "SymPy"
@@ -39,7 +39,6 @@ class Run(NamedTuple):
 
 
 Method = Callable[[Sequence[Term]], Run]
-Target = tuple[str, str, bool | None]
 
 
 def timed(decide: Callable[[Term], str], claims: Iterable[Term]) -> Run:
@@ -73,13 +72,6 @@ def methods() -> dict[str, Method]:
     return found
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"## {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(f'{x:,}' if type(x) is int else str(x) for x in row)} |")
-    print(flush=True)
-
-
 def compare(
     title: str, queries: list[tuple[Term, bool]], peers: dict[str, Method], *, timing: bool
 ) -> tuple[dict[str, float], int]:
@@ -107,7 +99,7 @@ def compare(
                 f"{run.seconds:.3f}",
             ]
         )
-    table(title, ["Method", "Queries", "Proved", "Refuted", "Wrong", "Seconds"], rows)
+    print_table(title, ["Method", "Queries", "Proved", "Refuted", "Wrong", "Seconds"], rows)
     return {name: run.seconds for name, run in runs.items()}, right[FACTFOLD]
 
 
@@ -129,7 +121,7 @@ def halide_part(name: str, data: Path, peers: dict[str, Method]) -> list[Target]
         seconds, _ = compare(f"{name}.tsv without the `a == a` rows", rest, peers, timing=True)
         targets += [(*row[:2], None) for row in speed_targets(seconds, ", without `a == a`")]
         tiers = Counter(prove(claim).tier for claim, _ in queries)
-        table(f"{name}.tsv by tier", ["Tier", "Queries decided"], tiers.most_common())
+        print_table(f"{name}.tsv by tier", ["Tier", "Queries decided"], tiers.most_common())
     return targets
 
 
@@ -156,7 +148,7 @@ def shapes_part(data: Path) -> list[Target]:
     seconds = time.process_time() - start
     tiers = Counter(proof.tier for proof in proofs if proof)
     title = f"shape_queries.jsonl ({seconds:.3f} s, conversion from SymPy included)"
-    table(title, ["Tier", "Queries decided"], tiers.most_common())
+    print_table(title, ["Tier", "Queries decided"], tiers.most_common())
     decided = tiers.total()
     return [("shape queries: all decided", f"{decided} of {len(queries)}", decided == len(queries))]
 
@@ -170,14 +162,14 @@ def scale_part() -> list[Target]:
         times = [f"{run.seconds:.2f}" for run in (small, large)]
         rows.append([name, large.answers[0], *times, f"{growth:.1f}"])
     sizes = [f"Seconds at {size:,} nodes" for size in _SIZES]
-    table("Huge terms", ["Term", "Answer", *sizes, "Growth"], rows)
+    print_table("Huge terms", ["Term", "Answer", *sizes, "Growth"], rows)
     target = f"10 times the nodes: decided, in at most {_NEAR_LINEAR} times the time"
     return [(target, f"{max(growths):.1f}", max(growths) <= _NEAR_LINEAR)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    add_data_option(parser)
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS)
     )
@@ -194,9 +186,7 @@ def main() -> None:
             targets += halide_part(part, options.data, peers)
         else:
             targets += shapes_part(options.data) if part == "shapes" else scale_part()
-    verdicts = {True: "met", False: "missed", None: "for information"}
-    rows = [(target, measured, verdicts[met]) for target, measured, met in targets]
-    table("Targets", ["Target", "Measured", "Result"], rows)
+    print_targets(targets)
 
 
 if __name__ == "__main__":

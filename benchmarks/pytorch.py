@@ -22,8 +22,10 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import factfold.torch
+from benchmarks.tables import Target, add_data_option, print_targets
 from factfold.solver import BudgetError
-from factfold.torch.planning.by_shape import Options, ShapeByShape
+from factfold.torch.planning.by_shape import ShapeByShape
+from factfold.torch.planning.options import Options
 from factfold.torch.programs.costs import count_flops
 
 MODELS = ("gpt2", "llama", "bert", "resnet", "unet")
@@ -206,7 +208,7 @@ def plan_deep_llama(models: Any) -> float:
     return time.perf_counter() - start
 
 
-def targets(results: dict[str, Result]) -> Iterator[tuple[str, str, bool]]:
+def targets(results: dict[str, Result]) -> Iterator[Target]:
     """Each target, what was measured, and whether it is met."""
     rows = [row for result in results.values() for row in result.rows.values()]
     ran = [row for row in rows if row.peak]
@@ -256,18 +258,23 @@ def plot(results: dict[str, Result], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--only", nargs="+", choices=[*MODELS, "llama32"], help="a subset to run")
-    parser.add_argument("--plot", type=Path, help="docs/images/pytorch.png for a full run")
-    options = parser.parse_args()
-    tools = options.data.parent / "tools"
+def load_tools(parser: argparse.ArgumentParser, data: Path) -> tuple[Any, Any]:
+    """The models and the measuring tool that come with the data. It needs one thread."""
+    tools = data.parent / "tools"
     if not (tools / "models.py").exists():
         parser.error(f"the models and the measuring tool must be in {tools}")
     sys.path.insert(0, str(tools))
-    models, meter = map(importlib.import_module, ("models", "measure_peak"))
     torch.set_num_threads(1)
+    return importlib.import_module("models"), importlib.import_module("measure_peak")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_data_option(parser)
+    parser.add_argument("--only", nargs="+", choices=[*MODELS, "llama32"], help="a subset to run")
+    parser.add_argument("--plot", type=Path, help="docs/images/pytorch.png for a full run")
+    options = parser.parse_args()
+    models, meter = load_tools(parser, options.data)
     chosen = options.only or [*MODELS, "llama32"]
 
     print(
@@ -286,9 +293,7 @@ def main() -> None:
     if "llama32" in chosen:
         seconds = plan_deep_llama(models)
         verdicts.append(("32-layer Llama planned in 30 s", f"{seconds:.1f} s", seconds <= 30))
-    print("\n| Target | Measured | Verdict |\n|---|---|---|")
-    for target, measured, met in verdicts:
-        print(f"| {target} | {measured} | {'met' if met else 'missed'} |")
+    print_targets(verdicts)
     if results and (options.plot or not options.only):
         plot(results, options.plot or Path("docs/images/pytorch.png"))
 

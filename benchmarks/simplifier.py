@@ -17,6 +17,7 @@ import sympy
 import factfold as ff
 from benchmarks.expressions import generate
 from benchmarks.halide_peer import HalidePeer, PeerUnavailable
+from benchmarks.tables import add_data_option, print_targets
 from factfold.ir import COMPARISONS, DIVISIONS, Op, Term, as_query
 from factfold.solver.prover.scope import scope_of
 
@@ -137,20 +138,19 @@ def report(title: str, cases: list[Case], peer: HalidePeer, sample: int) -> None
     ratio, larger, median = compare(ours, halide)
     wrong = sum(is_wrong(case, result.term) for case, result in zip(cases, ours, strict=True))
     foreign = sum(any(n.op not in PLAIN_OPERATORS for n in ff.postorder(r.term)) for r in ours)
-    print("\n| Target | Measured | Verdict |\n|---|--:|---|")
-    for target, measured, met in (
+    targets = [
         (f"At most {MAX_RATIO} of Halide's nodes", f"{ratio:.3f}", ratio <= MAX_RATIO),
         (f"Larger on at most {MAX_LARGER:.0%}", f"{larger:.1%}", larger <= MAX_LARGER),
         (f"Median at most {MAX_MEDIAN_MS} ms", f"{median:.1f}", median <= MAX_MEDIAN_MS),
         ("No result with other operators than the inputs'", foreign, not foreign),
         ("No result that differs from its input at a sample point", wrong, not wrong),
-    ):
-        print(f"| {target} | {measured} | {'met' if met else 'missed'} |")
+    ]
+    print_targets(targets)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    add_data_option(parser)
     parser.add_argument("--every", type=int, default=1, help="take one case in this many")
     parser.add_argument(
         "--sample", type=int, default=7, help="the same, for the stages and SymPy; 0 skips them"

@@ -5,12 +5,12 @@ Both keep the graph's order, and every figure comes from the reference checker.
 
 import argparse
 import json
-import runpy
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.tables import add_data_option, print_targets, schedule_checker
 from factfold.ir import load_graph
 from factfold.solver import MemoryModel, Sublinear, plan
 
@@ -48,7 +48,7 @@ def compare(path: Path, check: Checker, time_limit: float, generations: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    add_data_option(parser)
     parser.add_argument("--only", nargs="*", default=[], help="the graphs' names")
     parser.add_argument("--time-limit", type=float, default=6)
     parser.add_argument("--generations", type=int, default=5)
@@ -57,7 +57,7 @@ def main() -> None:
     paths = [path for path in paths if not options.only or path.stem in options.only]
     if not paths:
         parser.error(f"no such graphs in {options.data / 'graphs'}")
-    check = runpy.run_path(str(options.data.parent / "tools/check_schedule.py"))["simulate"]
+    check = schedule_checker(options.data)
     plan(load_graph(paths[0]), work_limit=10_000)  # Compile the kernels outside the timings.
     print("Peaks are shares of the unplanned peak; the other shares are extra compute.\n")
     print("| Graph | Search | Peak | Sublinear | Seconds | Default | Bound | Seconds | No worse |")
@@ -65,9 +65,8 @@ def main() -> None:
     rows = [
         row for p in paths for row in compare(p, check, options.time_limit, options.generations)
     ]
-    verdict = "met" if all(rows) else "missed"
-    print("\n| Target | Measured | Verdict |\n|---|---|---|")
-    print(f"| Never worse than sublinear at its peak | {sum(rows)} of {len(rows)} | {verdict} |")
+    measured = f"{sum(rows)} of {len(rows)}"
+    print_targets([("Never worse than sublinear at its peak", measured, all(rows))])
 
 
 if __name__ == "__main__":

@@ -10,6 +10,15 @@ from .api import backend, compile
 from .errors import CaptureError
 from .importer import import_graph
 from .planning.report import StepPlan
+from .ranges.report import RangePlan
 from .step import CompiledStep
 
-__all__ = ["CaptureError", "CompiledStep", "StepPlan", "backend", "compile", "import_graph"]
+__all__ = [
+    "CaptureError",
+    "CompiledStep",
+    "RangePlan",
+    "StepPlan",
+    "backend",
+    "compile",
+    "import_graph",
+]

@@ -5,10 +5,13 @@ from typing import Any, Literal
 
 from torch import nn
 
-from factfold.ir import UsageError
+from factfold.ir import Given, UsageError, as_facts
 
 from .frontend import Backend
-from .planning.by_shape import Options, ShapeByShape
+from .planning.by_shape import ShapeByShape
+from .planning.options import Options
+from .ranges.dimensions import DynamicShapes
+from .ranges.entry import OverRange
 from .step import CompiledStep
 
 
@@ -16,6 +19,9 @@ def compile(
     module: nn.Module,
     budget: int | str,
     *,
+    dynamic_shapes: Any = None,
+    given: Given = (),
+    max_branches: int = 8,
     costs: Literal["model", "measured"] = "model",
     time_limit: float | None = None,
     work_limit: int | None = None,
@@ -29,6 +35,10 @@ def compile(
     ``"50%"``. It covers activations, gradients and kernel workspaces, but not what exists before
     the call, such as parameters. The first call at each input shape plans the step, and raises
     `CaptureError` or `BudgetError` rather than run outside the budget.
+
+    With ``dynamic_shapes``, as ``torch.export`` takes it, the first call plans the whole range of
+    its ``Dim``s and the facts ``given`` about them, with at most ``max_branches`` plans for each
+    trace. Later calls only pick a plan, and a share is one of the range's highest unplanned peak.
 
     ``costs="measured"`` times each operator instead of modelling it. ``cache`` is a folder that
     keeps plans between runs. ``time_limit``, ``work_limit``, ``seed`` and ``progress`` go to
@@ -56,12 +66,19 @@ def compile(
         progress=progress,
     )
     plain = module.original if isinstance(module, CompiledStep) else module
-    return CompiledStep(plain, ShapeByShape(options))
+    if dynamic_shapes is None:
+        if as_facts(given):
+            raise UsageError("given states facts about Dims: name those in dynamic_shapes")
+        return CompiledStep(plain, ShapeByShape(options))
+    if costs != "model":
+        raise UsageError("measured times hold at one shape only: leave costs out for a range")
+    dynamic = DynamicShapes(dynamic_shapes, given)
+    return CompiledStep(plain, OverRange(options, dynamic, max_branches))
 
 
 def backend(budget: int | str, **options: Any) -> Backend:
-    """Return a back end for ``torch.compile(..., fullgraph=True)``, with `compile`'s options.
+    """Return a back end for ``torch.compile(..., fullgraph=True)``, which plans shape by shape.
 
-    Its ``plan`` is that of the latest call.
+    It takes `compile`'s other options. Its ``plan`` is that of the latest call.
     """
     return Backend(ShapeByShape(Options(budget=budget, **options)))

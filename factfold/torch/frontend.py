@@ -31,9 +31,9 @@ from .running.executable import Executable
 
 
 class Choice(NamedTuple):
-    """The plan for one call, and the code that follows it."""
+    """The way to the report on one call's plan, and the code that follows that plan."""
 
-    plan: StepPlan
+    report: Callable[[], StepPlan]
     executable: Executable
 
 
@@ -42,9 +42,10 @@ Planner = Callable[[Capture], Callable[[tuple[int, ...]], Choice]]
 
 
 class Captured(NamedTuple):
-    """What a call would run: its capture, its symbols' values and the way to its plan."""
+    """What a call would run: its capture, inputs, symbols' values and the way to its plan."""
 
     capture: Capture
+    inputs: tuple[Any, ...]
     sizes: tuple[int, ...]
     choose: Callable[[], Choice]
 
@@ -70,8 +71,12 @@ class Backend:
 
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
-        self.plan: StepPlan | None = None
+        self.latest: Choice | None = None
         self.__name__ = "factfold"
+
+    @property
+    def plan(self) -> StepPlan | None:
+        return self.latest and self.latest.report()
 
     def __call__(self, graph: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         if not tracing_whole_graph():
@@ -92,10 +97,10 @@ class Backend:
         def run(inputs: list[Any]) -> list[Any]:
             sizes, request = capture.sizes(inputs), _request.get()
             if request.stop_before_running:
-                raise _Stopped(Captured(capture, sizes, lambda: chooser()(sizes)))
-            self.plan, executable = chooser()(sizes)
+                raise _Stopped(Captured(capture, (*inputs,), sizes, lambda: chooser()(sizes)))
+            choice = self.latest = chooser()(sizes)
             with dispatch_modes_restored(request.dispatch_modes):
-                return executable(inputs, sizes)
+                return choice.executable(inputs, sizes)
 
         return trace.wrap(run)
 
@@ -103,16 +108,21 @@ class Backend:
 class Entry:
     """Calls a module through a back end, sharing no state with any other compiled function."""
 
-    def __init__(self, module: nn.Module, backend: Backend) -> None:
-        self.module = module
+    def __init__(self, module: nn.Module, planner: Planner) -> None:
+        self.module, self.backend = module, Backend(planner)
         # Dynamo keeps graphs, limits and the shapes seen so far by code object and by its name.
         name = f"planned_step_{next(_entry_numbers)}"
         function = FunctionType(_call.__code__.replace(co_name=name), _call.__globals__)
-        self._compiled = torch.compile(function, backend=backend, fullgraph=True)
+        self._compiled = torch.compile(function, backend=self.backend, fullgraph=True)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the module."""
         return self._enter(args, kwargs, stop_before_running=False)
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
+        """Plan this call, and run nothing."""
+        choice = self.backend.latest = self.capture(args, kwargs).choose()
+        return choice
 
     def capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         """Trace this call unless an earlier trace covers it, and run nothing."""

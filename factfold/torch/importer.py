@@ -25,7 +25,7 @@ from .measuring.footprints import Footprint
 from .private.nodes import has_traced_values
 from .private.sizes import shape_conditions, shape_environment
 from .programs import runtime
-from .programs.capture import refuse_data_dependence
+from .programs.capture import Capture, refuse_data_dependence
 from .programs.costs import modelled_cost
 from .programs.effects import with_idle_dropout_as_alias
 from .programs.program import Call, Program, Ref, Size, map_leaves, references
@@ -56,7 +56,9 @@ def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> G
     sizes = (size for each in layouts for size in each.shape if isinstance(size, sympy.Basic))
     symbols = sorted({symbol for size in sizes for symbol in size.free_symbols}, key=str)
     traced = [node.meta.get("val") for node in module.graph.nodes]
-    return to_graph(program, facts=shape_conditions(shape_environment(traced), symbols))
+    return to_graph(
+        program, facts=map(from_sympy, shape_conditions(shape_environment(traced), symbols))
+    )
 
 
 def to_graph(
@@ -64,24 +66,33 @@ def to_graph(
     footprints: Mapping[str, Footprint] | None = None,
     *,
     costs: Mapping[str, Size] | None = None,
-    facts: Iterable[sympy.Basic] = (),
-    symbol_names: Mapping[sympy.Symbol, str] | None = None,
+    facts: Iterable[Term] = (),
+    meanings: Mapping[sympy.Symbol, sympy.Expr] | None = None,
     outputs: Iterable[str] | None = None,
     name: str = "torch",
 ) -> Graph:
     """A graph with a node for each call and a value for each tensor, under the same names.
 
     ``footprints`` and ``costs``, by call, replace the traced sizes and the modelled costs; they
-    may be symbolic too. A call that returns no tensor gets an empty one, named after it.
+    may be symbolic too. ``meanings`` replace the trace's symbols. A call that returns no
+    tensor gets an empty one, named after it.
     """
-    importer = _Importer(program, footprints or {}, symbol_names or {}, name)
+    importer = _Importer(program, footprints or {}, meanings or {}, name)
     for external in (*references(program.inputs), *program.constants):
         importer.values[external] = importer.builder.typed_input(external, importer.type(external))
     for call in program.calls:
         importer.add(call, (costs or {}).get(call.name))
-    importer.builder.assume(*(from_sympy(fact.xreplace(importer.renaming)) for fact in facts))
+    importer.builder.assume(*facts)
     returned = references(program.outputs) if outputs is None else outputs
     return importer.builder.build([importer.values[output] for output in returned])
+
+
+def step_graph(
+    capture: Capture, program: Program, footprints: Mapping[str, Footprint], **options: Any
+) -> Graph:
+    """The graph to plan with ``capture.parts``, for the capture's program or that at one shape."""
+    held = dict.fromkeys(name for part in capture.parts for name in part)
+    return to_graph(program, footprints, outputs=held, name="step", **options)
 
 
 class _Importer:
@@ -89,11 +100,10 @@ class _Importer:
         self,
         program: Program,
         footprints: Mapping[str, Footprint],
-        symbol_names: Mapping[sympy.Symbol, str],
+        meanings: Mapping[sympy.Symbol, sympy.Expr],
         name: str,
     ) -> None:
-        self.program, self.footprints = program, footprints
-        self.renaming = {s: sympy.Symbol(new, **s.assumptions0) for s, new in symbol_names.items()}
+        self.program, self.footprints, self.meanings = program, footprints, meanings
         self.builder = GraphBuilder(name)
         self.values: dict[str, Value] = {}
         self.first_outputs: dict[str, Value] = {}
@@ -106,7 +116,7 @@ class _Importer:
         self.term = cache(self._term)
 
     def _term(self, size: Size) -> Term:
-        return as_size(size.xreplace(self.renaming) if isinstance(size, sympy.Basic) else size)
+        return as_size(size.xreplace(self.meanings) if isinstance(size, sympy.Basic) else size)
 
     def type(self, name: str) -> TensorType:
         layout, owner = self.program.layouts[name], self.program.owner(name)

@@ -1,12 +1,19 @@
-"""The notebook page of a step's plan."""
+"""The notebook pages of a step's plans."""
 
 from markupsafe import Markup
 
+from ..display.markup import clip, stack
 from ..display.pages import page
 from ..display.plan_pages import plan_page
 from .planning.report import StepPlan
+from .ranges.report import WORKSPACE_NOTE, RangePlan
 
 
 @page.register
 def _step_plan(step: StepPlan) -> Markup:
     return plan_page(step.plan, step.alive_at_peak, {"extra FLOPs": f"{step.extra_flops:.2%}"})
+
+
+@page.register
+def _range_plan(plans: RangePlan) -> Markup:
+    return stack(*map(page, plans.trees), clip(plans.gap), WORKSPACE_NOTE)

@@ -5,10 +5,12 @@ from typing import Any, Self
 
 from torch import nn
 
-from .frontend import Backend, Entry, Planner
+from .frontend import Entry, Planner
 from .planning.report import StepPlan
+from .ranges.entry import OverRange, RangeEntry
+from .ranges.report import RangePlan
 
-_OWN_ATTRIBUTES = ("_entry", "_backend")
+_OWN_ATTRIBUTES = ("_entry", "_planner")
 _SHARED_ATTRIBUTES = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
 
 
@@ -20,13 +22,17 @@ class CompiledStep(nn.Module):
     """
 
     _entry: Entry
-    _backend: Backend
+    _planner: Planner | OverRange
 
-    def __init__(self, module: nn.Module, planner: Planner) -> None:
-        backend = Backend(planner)
+    def __init__(self, module: nn.Module, planner: Planner | OverRange) -> None:
+        entry = (
+            RangeEntry(module, planner)
+            if isinstance(planner, OverRange)
+            else Entry(module, planner)
+        )
         super().__init__()
         vars(self).update({name: vars(module)[name] for name in _SHARED_ATTRIBUTES})
-        vars(self).update(_entry=Entry(module, backend), _backend=backend)
+        vars(self).update(_entry=entry, _planner=planner)
         del vars(self)["training"]
 
     @property
@@ -37,16 +43,20 @@ class CompiledStep(nn.Module):
     @property
     def plan(self) -> StepPlan | None:
         """The plan of the latest call, or None before the first."""
-        return self._backend.plan
+        return self._entry.backend.plan
+
+    @property
+    def range_plan(self) -> RangePlan | None:
+        """With ``dynamic_shapes``, the plans for the range of the latest call."""
+        return self._entry.report if isinstance(self._entry, RangeEntry) else None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the module, first planning the step if no earlier call had these shapes."""
+        """Call the module, first planning the step if no earlier plan covers these shapes."""
         return self._entry.run(args, kwargs)
 
     def prepare(self, *args: Any, **kwargs: Any) -> StepPlan:
         """Plan the step for these arguments and return the plan, without running the step."""
-        plan = self._backend.plan = self._entry.capture(args, kwargs).choose().plan
-        return plan
+        return self._entry.prepare(args, kwargs).report()
 
     def train(self, mode: bool = True) -> Self:
         self.original.train(mode)
@@ -81,4 +91,4 @@ class CompiledStep(nn.Module):
             setattr(self.original, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.original, self._backend.planner)
+        return type(self), (self.original, self._planner)

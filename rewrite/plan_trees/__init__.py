@@ -6,8 +6,8 @@ from .files import load_plan_tree
 from .inverse import LargestFit, largest_fit
 from .obligations import Obligation, TreeProof
 from .regions import Regions
-from .synthesis import plan_tree
-from .tree import PlanTree
+from .synthesis import highest_unplanned, plan_tree
+from .tree import PlanTree, range_check
 
 __all__ = [
     "LargestFit",
@@ -17,7 +17,9 @@ __all__ = [
     "RangeError",
     "Regions",
     "TreeProof",
+    "highest_unplanned",
     "largest_fit",
     "load_plan_tree",
     "plan_tree",
+    "range_check",
 ]

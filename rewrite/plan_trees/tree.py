@@ -171,6 +171,17 @@ def assemble(
     return PlanTree(model, budget, shapes, tuple(branches), prove_tree(branches, shapes, budget))
 
 
+def range_check(shapes: ShapeRange) -> Callable[[Mapping[str, int]], None]:
+    """Return a quick function that raises what a tree does for a shape outside its range."""
+    dispatch = compile_dispatch(shapes, [const(True)])
+
+    def check(shape: Mapping[str, int]) -> None:
+        if dispatch(shape) == OUTSIDE:
+            raise outside_error(shapes, shape)
+
+    return check
+
+
 def outside_error(shapes: ShapeRange, shape: Mapping[str, int]) -> SpecializationFailure:
     """Return the failure for a shape outside a range, naming the fact that it breaks."""
     broken = const(False)

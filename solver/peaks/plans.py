@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from factfold.ir import Given, Term, UsageError, as_size, free_variables, parse_bytes
+from factfold.ir import Given, Op, Term, UsageError, as_size, free_variables, parse_bytes
 
 from ..memory import MemoryModel, Plan, PlanError
 from ..memory.allocations import run_time_symbols
@@ -32,7 +32,8 @@ def shape_range(model: MemoryModel, given: Given = ()) -> ShapeRange:
         )
     names = sized | free_variables(*stated).keys()
     own = [fact for fact in graph.facts if free_variables(fact).keys() <= names]
-    shapes = ShapeRange.of([*own, *stated], {name: known[name] for name in names})
+    facts = _without_idle_signs([*own, *stated])
+    shapes = ShapeRange.of(facts, {name: known[name] for name in names})
     found = shapes.find()
     if found.shape is None and found.certain:
         raise UsageError(f"no shape meets the facts {shapes}: they contradict each other")
@@ -75,6 +76,13 @@ def prove_fits(plan: Plan, given: Given = (), *, budget: int | str | None = None
     """
     peak = symbolic_peak(plan, given)
     return peak.prove_within(plan.budget if budget is None else parse_bytes(budget))
+
+
+def _without_idle_signs(facts: list[Term]) -> list[Term]:
+    """Leave out a graph's ``n >= 0`` beside a fact such as ``n >= 16``."""
+    floors = (fact.args for fact in facts if fact.op is Op.GE and fact.args[1].op is Op.CONST)
+    idle = {size >= 0 for size, floor in floors if floor.payload > 0}
+    return [fact for fact in facts if fact not in idle]
 
 
 def _refuse_negative_sizes(model: MemoryModel, shapes: ShapeRange) -> None:

@@ -33,7 +33,9 @@ class Wasteful:
         self.random = random.Random(0)
 
     def __call__(self, capture):
-        return lambda _sizes: Choice(None, Executable(capture, self.schedule(capture.program)))
+        return lambda _sizes: Choice(
+            lambda: None, Executable(capture, self.schedule(capture.program))
+        )
 
     def schedule(self, program):
         schedule, repeatable = [], []

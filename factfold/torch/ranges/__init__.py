@@ -1,0 +1,1 @@
+"""Planning a step once for a whole range of input shapes."""

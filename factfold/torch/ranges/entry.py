@@ -1,0 +1,156 @@
+"""Calling a module whose plans cover a range of shapes, and making those plans."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from factfold.ir import Term, all_of, as_size, parse_budget, var
+from factfold.rewrite import PlanTree, highest_unplanned, load_plan_tree, plan_tree
+
+from ..errors import CaptureError
+from ..frontend import Choice, Entry
+from ..measuring.standins import kernel_settings
+from ..planning.options import Options
+from ..planning.report import describe_plan
+from ..private.dims import marked_dynamic, only_marked_sizes_vary
+from ..programs.capture import Capture
+from ..running.executable import Executable
+from .dimensions import Axis, DynamicShapes
+from .examples import arguments_at
+from .pieces import Piece, make_piece
+from .report import RangePlan
+
+MOST_TRACES = 8
+
+_shape: ContextVar[dict[str, int]] = ContextVar("shape")
+
+
+@dataclass(frozen=True)
+class OverRange:
+    """How to plan for a range of shapes."""
+
+    options: Options
+    dynamic: DynamicShapes
+    max_branches: int
+
+
+class _UnplannedError(Exception):
+    """The call's trace has no tree yet. Nothing has run."""
+
+
+@dataclass
+class _Planned:
+    report: RangePlan
+    tree: PlanTree
+    executables: dict[int, Executable] = field(default_factory=dict)  # By the branch's ``id``.
+
+
+class RangeEntry(Entry):
+    """Plans the whole range at the first call of each kind; later calls only pick a branch."""
+
+    def __init__(self, module: nn.Module, planner: OverRange) -> None:
+        super().__init__(module, self._chooser)
+        self.planner = planner
+        self.report: RangePlan | None = None
+        self._planned: dict[tuple[Capture, object], _Planned] = {}
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._once_planned(super().run, args, kwargs)
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
+        choice: Choice = self._once_planned(super().prepare, args, kwargs)
+        return choice
+
+    def _once_planned(self, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with self._declared(args, kwargs) as axes:
+            try:
+                return call(args, kwargs)
+            except _UnplannedError:
+                pass
+            self._plan_range(args, kwargs, axes)
+            return call(args, kwargs)
+
+    @contextmanager
+    def _declared(self, args: Any, kwargs: Any) -> Iterator[list[Axis]]:
+        dynamic = self.planner.dynamic
+        axes = dynamic.axes(self.module, args, kwargs)
+        token = _shape.set(dynamic.shape(axes))
+        try:
+            with only_marked_sizes_vary(), marked_dynamic(axis[:2] for axis in axes):
+                yield axes
+        finally:
+            _shape.reset(token)
+
+    def _chooser(self, capture: Capture) -> Callable[[tuple[int, ...]], Choice]:
+        def choose(sizes: tuple[int, ...]) -> Choice:
+            planned, shape = self._planned.get((capture, kernel_settings())), _shape.get()
+            if planned is None:
+                raise _UnplannedError
+            self.report, tree = planned.report, planned.tree
+            branch = tree.select(shape)
+            if id(branch) not in planned.executables:
+                planned.executables[id(branch)] = Executable(capture, branch.plan.schedule)
+            return Choice(
+                lambda: describe_plan(tree.plan_at(shape), capture, capture.at(sizes)),
+                planned.executables[id(branch)],
+            )
+
+        return choose
+
+    def _plan_range(self, args: Any, kwargs: Any, axes: Sequence[Axis]) -> None:
+        options, shapes = self.planner.options, self.planner.dynamic.shapes
+        pieces, uncovered, reason = self._cover(args, kwargs, axes)
+        peak = max(highest_unplanned(p.model, p.shapes).peak for p in pieces)
+        budget = parse_budget(options.budget_for(pieces[0].capture), peak)
+        trees = tuple(self._tree(piece, budget, len(pieces)) for piece in pieces)
+        report = RangePlan(shapes, budget, trees, uncovered, reason)
+        for piece, tree in zip(pieces, trees, strict=True):
+            self._planned[piece.capture, kernel_settings()] = _Planned(report, tree)
+        if uncovered is not None:
+            warnings.warn(f"{report.gap}; each is planned when it first comes", stacklevel=2)
+
+    def _cover(
+        self, args: Any, kwargs: Any, axes: Sequence[Axis]
+    ) -> tuple[list[Piece], Term | None, str]:
+        """Trace the call, then shapes that PyTorch's guards keep out of the traces so far."""
+        whole = self.planner.dynamic.shapes
+        pieces = [self._piece(args, kwargs)]
+        total = sum((var(name, sort) for name, sort in whole.symbols.items()), as_size(0))
+        while True:
+            uncovered = all_of(~piece.condition for piece in pieces)
+            found = whole.assume(uncovered).highest(total)
+            if found.shape is None:
+                return (pieces, None, "") if found.certain else (pieces, uncovered, found.reason)
+            if len(pieces) == MOST_TRACES:
+                return pieces, uncovered, f"PyTorch needs more than {MOST_TRACES} traces"
+            try:
+                pieces.append(self._piece(*arguments_at(found.shape, axes, (args, kwargs))))
+            except CaptureError as error:
+                return pieces, uncovered, f"tracing fails at {found.shape}: {error}"
+
+    def _piece(self, args: Any, kwargs: Any) -> Piece:
+        with self._declared(args, kwargs) as axes:
+            captured = self.capture(args, kwargs)
+        return make_piece(captured, axes, self.planner.dynamic.shapes, self.planner.options)
+
+    def _tree(self, piece: Piece, budget: int, piece_count: int) -> PlanTree:
+        options, graph = self.planner.options, piece.model.graph
+        return options.cached(
+            ("tree", graph.fingerprint, budget, self.planner.max_branches),
+            lambda path: tree if (tree := load_plan_tree(path, graph)).budget == budget else None,
+            lambda: plan_tree(
+                piece.model,
+                budget,
+                piece.shapes.facts,
+                max_branches=self.planner.max_branches,
+                time_limit=options.time_limit and options.time_limit / piece_count,
+                work_limit=options.work_limit,
+                seed=options.seed,
+                progress=options.progress,
+            ),
+        )
