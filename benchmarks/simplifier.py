@@ -83,7 +83,10 @@ def by_sympy(case: Case) -> Term:
         return template.xreplace(dict(zip(map(ff.to_sympy, names), args, strict=True)))
 
     sorts = {name: variable.sort for name, variable in ff.free_variables(case.term).items()}
-    result = ff.from_sympy(sympy.simplify(ff.fold(case.term, visit)), sorts=sorts)
+    try:
+        result = ff.from_sympy(sympy.simplify(ff.fold(case.term, visit)), sorts=sorts)
+    except ff.SortError:  # SymPy has left the integers.
+        return case.term
     return min(case.term, result, key=ff.tree_size)
 
 

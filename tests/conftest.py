@@ -1,4 +1,5 @@
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,10 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("../shared, which holds third-party data, is absent")
     return SHARED
+
+
+@pytest.fixture
+def contexts():
+    """Contexts entered on it last until the end of the test."""
+    with ExitStack() as stack:
+        yield stack

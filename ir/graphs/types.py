@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
-from weakref import WeakValueDictionary
 
+from ..interning import InternTable
 from ..terms import Sort, Term
 from .errors import GraphError
 from .sizes import ONE, Size, known, product, same_size, size, size_label, times
@@ -21,8 +20,7 @@ _DTYPES_BY_SIZE = {
 }
 ITEM_SIZES = {name: count for count, names in _DTYPES_BY_SIZE.items() for name in names.split()}
 
-_interned: WeakValueDictionary[tuple[object, ...], TensorType] = WeakValueDictionary()
-_interning = threading.Lock()
+_interned: InternTable[TensorType] = InternTable()
 
 
 @dataclass(frozen=True, slots=True, eq=False, init=False, repr=False, weakref_slot=True)
@@ -55,15 +53,13 @@ class TensorType:
             None if offset is None else size(offset),
             None if storage_bytes is None else size(storage_bytes),
         )
-        with _interning:
-            found = _interned.get(fields)
-            if found is None:
-                found = object.__new__(cls)
-                for name, field in zip(cls.__match_args__, fields, strict=True):
-                    object.__setattr__(found, name, field)
-                found._validate()
-                _interned[fields] = found
-        return found
+        if (found := _interned.get(fields)) is not None:
+            return found
+        made = object.__new__(cls)
+        for name, field in zip(cls.__match_args__, fields, strict=True):
+            object.__setattr__(made, name, field)
+        made._validate()
+        return _interned.add(fields, made)
 
     def _validate(self) -> None:
         item_size(self.dtype)

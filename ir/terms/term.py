@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from ..display import Displayable
 from ..errors import SortError
+from ..interning import InternTable
 from .ops import Op
 from .sorts import Sort
 
@@ -131,8 +130,7 @@ class Term(Displayable):
     __xor__, __rxor__ = _operator(Op.BIT_XOR), _operator(Op.BIT_XOR, reflected=True)
 
 
-_interned: weakref.WeakValueDictionary[tuple[object, ...], Term] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interned = InternTable[Term]()
 _assign = object.__setattr__
 
 
@@ -152,8 +150,7 @@ def intern(op: Op, args: tuple[Term, ...], sort: Sort, payload: Any = None) -> T
     _assign(term, "sort", sort)
     _assign(term, "payload", payload)
     _assign(term, "_summary", summary)
-    with _interning:
-        return _interned.setdefault(key, term)
+    return _interned.add(key, term)
 
 
 from . import build, printer, walk  # noqa: E402  (They import this module; methods need them.)

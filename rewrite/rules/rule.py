@@ -113,10 +113,10 @@ def _read_parts(pattern: TermLike, result: TermLike, when: TermLike) -> dict[str
     if not left.args:
         raise RuleError(f"its pattern {left} has no operator; write one such as x*2")
     known = sorts_of(left)
-    if left.sort.is_float and type(result) in (int, float):
-        result = const(result, left.sort)  # type: ignore[arg-type]
     default = Sort.INT32 if left.sort is Sort.BOOL else left.sort
     right = inline_lets(as_term(result, sorts=known, default=default))
+    if left.sort.is_float and right.op is Op.CONST and right.sort is not Sort.BOOL:
+        right = const(right.payload, left.sort)
     if right.sort is not left.sort:
         raise RuleError(f"its pattern is {left.sort}, but its result is {right.sort}")
     guards = [*assumed, *as_query(left, when)[1]]

@@ -55,8 +55,6 @@ select-again-then: select(p, select(p, x, y), z) => select(p, x, z)
 select-again-else: select(p, x, select(p, y, z)) => select(p, x, z)
 select-both: select(p, select(q, x, y), y) => select(p && q, x, y)
 select-either: select(p, x, select(q, x, y)) => select(p || q, x, y)
-select-factor-add: select(p, x + y, x + z) => x + select(p, y, z)
-select-factor-mul: select(p, x*y, x*z) => x*select(p, y, z)
 greater: x > y => y < x
 at-least: x >= y => y <= x
 equal-commute: x == y => y == x
@@ -107,6 +105,8 @@ select-min: select(x < y, x, y) => min(x, y)
 select-max: select(x < y, y, x) => max(x, y)
 select-swap: select(x <= y, z, w) => select(y < x, w, z)
 select-equal: select(x == y, x, y) => y
+select-factor-add: select(p, x + y, x + z) => x + select(p, y, z)
+select-factor-mul: select(p, x*y, x*z) => x*select(p, y, z)
 select-factor-min: select(p, min(x, y), min(x, z)) => min(x, select(p, y, z))
 select-factor-max: select(p, max(x, y), max(x, z)) => max(x, select(p, y, z))
 select-factor-div: select(p, x/z, y/z) => select(p, x, y)/z
