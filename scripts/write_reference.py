@@ -1,0 +1,103 @@
+"""Write docs/api.md and docs/rules.md from the code: ``python -m scripts.write_reference``."""
+
+import enum
+import inspect
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import factfold as ff
+import factfold.testing
+
+_NOTE = "<!-- Written by `python -m scripts.write_reference`; edit the code, not this page. -->"
+_SUBJECTS = {
+    "Terms": ("ir.terms",),
+    "Proving": ("solver.prover",),
+    "Simplifying": ("rewrite.simplifier", "rewrite.rules"),
+    "Specialization": ("ir.funcs", "rewrite.specialization"),
+    "Graphs": ("ir.graphs",),
+    "Aliasing and rewrites": ("solver.alias", "rewrite.passes"),
+    "Parts": ("rewrite.parts",),
+    "Plans": ("solver.memory", "solver.search", "rewrite.plans", "solver.packing"),
+    "Plan trees": ("solver.peaks", "rewrite.plan_trees"),
+    "Pictures": ("display",),
+    "Shared errors": ("ir.errors",),
+    "Testing (`factfold.testing`)": ("testing",),
+}
+_API = """\
+# API reference
+
+Every name here is in `factfold`, except under Testing. `factfold.torch` has
+[its own page](pytorch.md). These names are the public interface: whatever is reached only through
+`factfold.ir`, `factfold.solver` or `factfold.rewrite` may change. `help(name)` shows the types and
+an example."""
+_RULES = """\
+# Shipped rules
+
+`simplify` always uses these. The tests have Z3 prove each for every type in its heading, in
+the place of int32. `p`, `q` and `r` are booleans, and `c0`, `c1` and `c2` match only constants."""
+
+
+def pages() -> dict[str, str]:
+    """The text of each page, by file name."""
+    parts = {"api.md": [_API, *_api()], "rules.md": [_RULES, *_rules()]}
+    return {name: "\n\n".join([_NOTE, *texts]) + "\n" for name, texts in parts.items()}
+
+
+def _api() -> Iterator[str]:
+    members = {name: getattr(m, name) for m in (ff, factfold.testing) for name in m.__all__}
+    by_subject = {tuple(f"factfold.{s}." for s in v): {} for v in _SUBJECTS.values()}
+    for name, member in members.items():
+        (prefixes,) = (p for p in by_subject if f"{member.__module__}.".startswith(p))
+        by_subject[prefixes][name] = member
+    for title, listed in zip(_SUBJECTS, by_subject.values(), strict=True):
+        yield f"## {title}"
+        for name in sorted(listed, key=lambda name: (name[0].isupper(), name)):
+            yield f"### `{name}{_signature(listed[name])}`"
+            yield from filter(None, [_prose(listed[name]), "\n".join(_members(listed[name]))])
+
+
+def _signature(member: object) -> str:
+    if inspect.isclass(member) and issubclass(member, enum.Enum | Exception):
+        return ""
+    signature = inspect.signature(member)
+    kept = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    text = str(signature.replace(parameters=kept, return_annotation=signature.empty))
+    return re.sub(r"<function .*? at \w+>|frozenset\(\{.*?\}\)|Annotation\(.*\)\)", "...", text)
+
+
+def _prose(member: object) -> str:
+    return inspect.cleandoc(member.__doc__ or "").partition(">>>")[0].strip().replace("``", "`")
+
+
+def _members(kind: object) -> Iterator[str]:
+    if not inspect.isclass(kind):
+        return
+    if issubclass(kind, enum.Enum):
+        yield ", ".join(f"`{member.name}`" for member in kind)
+        return
+    own = (base for base in reversed(kind.__mro__) if base.__module__.startswith("factfold"))
+    members = {name: member for base in own for name, member in vars(base).items()}
+    for name, member in sorted(members.items()):
+        is_method = inspect.isfunction(member) and name != "renderer"
+        if name[0] != "_" and (is_method or isinstance(member, property | cached_property)):
+            label = f"- `.{name}{_signature(member) if is_method else ''}`"
+            yield ": ".join(filter(None, [label, " ".join(_prose(member).split())]))
+
+
+def _rules() -> Iterator[str]:
+    groups = defaultdict(list)
+    for rule in ff.shipped_rules():
+        groups[", ".join(map(str, rule.sorts)) or "bool"].append(str(rule))
+    for sorts, rules in groups.items():
+        yield f"## {sorts}"
+        yield "\n".join(["```text", *rules, "```"])
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (Path(__file__).parents[1] / "docs" / name).write_text(text, encoding="utf-8")
