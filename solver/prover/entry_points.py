@@ -39,7 +39,7 @@ def prove(
 
     >>> prove("x/4 <= x", given=["x >= 0"]).status
     'proved'
-    >>> prove("x/4 <= x").counterexample
+    >>> prove("x/4 <= x", given=["x >= -2"]).counterexample
     {'x': -2}
     """
     limits = start_limits(work_limit, time_limit)

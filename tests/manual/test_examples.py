@@ -5,8 +5,10 @@ import importlib
 import inspect
 import re
 import shlex
+import sys
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -45,12 +47,13 @@ def test_docstrings(path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_pages(page, capsys):
-    namespace = {"__name__": "__main__"}
+def test_pages(page, capsys, monkeypatch):
+    script = ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", script)  # Dynamo looks globals up by module.
     for code in blocks(page, "python"):
         if "import torch" in code and find_spec("torch") is None:
             pytest.skip("the torch extra is not installed")
-        exec(compile(code, str(page), "exec"), namespace)
+        exec(compile(code, str(page), "exec"), vars(script))
     for session in blocks(page, "console"):
         for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M):
             capsys.readouterr()
