@@ -3,6 +3,7 @@
 import random
 import statistics
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .limits import Meter
 from .links import Candidate, Links
@@ -13,8 +14,30 @@ _LEAST_SLICES = 30
 _BATCH = 256  # the kernel adjusts its weight once in so many moves
 
 
+class Cooling(NamedTuple):
+    """One kind of run. Temperatures are in units of the mean cost of a repeat."""
+
+    hot: float
+    cold: float
+    fitting_share: float
+    length: float  # of the longest run so far
+    fresh: bool = False  # whether to start over, and not from the best schedule
+
+
+# Large plans gain most from long, cool runs that stay just over budget. A plan with few repeats
+# is often stuck in one order of the graph, and only one of many short, hot runs finds another.
+COOLINGS = (
+    Cooling(0.2, 0.03, 0.02, 1),
+    Cooling(0.4, 0.04, 0.02, 1),
+    Cooling(1, 0.1, 0.1, 0.3),
+    Cooling(2, 0.4, 0.3, 0.15),
+    Cooling(1.5, 0.4, 0.3, 0.2, fresh=True),
+    Cooling(1.5, 0.2, 0.3, 0.2, fresh=True),
+)
+
+
 def anneal(
-    links: Links, start: Candidate, budget: int, rng: random.Random, meter: Meter
+    links: Links, start: Candidate, budget: int, cooling: Cooling, rng: random.Random, meter: Meter
 ) -> Iterator[tuple[list[int], bool, float]]:
     """Cool once, over the meter's work or time, whichever ends first.
 
@@ -25,16 +48,18 @@ def anneal(
         return
     from .kernel.state import Struct
 
-    hot, cold = _temperatures(links, start, rng)
+    scale = _cost_scale(links, start)
+    hot, cold = scale * cooling.hot, scale * cooling.cold
+    start = links.measure(range(len(links.tasks))) if cooling.fresh else start
     state = Struct(links, start.schedule, budget, rng.getrandbits(64))
     # A token cost keeps free tasks from being repeated for nothing.
-    token = cold / 100
+    token = scale / 5000
     state.arrays["cost"] += token
     state.best_peak = max(start.peak, budget)
     state.best_extra = start.extra + token * (len(start.schedule) - len(links.tasks))
     lightest = hot / (statistics.fmean(links.sizes or [1]) + 1)
     heaviest = 10 * (hot + state.arrays["cost"].max())
-    state.weight = lightest
+    state.weight, state.fitting_share = lightest, cooling.fitting_share
     meter.interrupt = lambda: setattr(state, "stop", 1)
     meter.spent += 5 * len(links.tasks)
     seconds = min(meter.seconds_left, 1e9)
@@ -55,9 +80,8 @@ def anneal(
             yield schedule, state.best_peak <= budget, extra
 
 
-def _temperatures(links: Links, start: Candidate, rng: random.Random) -> tuple[float, float]:
-    """Where to start and end. The repeats of a good plan set the scale of the costs that matter."""
+def _cost_scale(links: Links, start: Candidate) -> float:
+    """The repeats of a good plan set the scale of the costs that matter."""
     repeats = len(start.schedule) - len(links.tasks)
     costs = [task.cost for task in links.tasks if task.cost] or [1]
-    scale = start.extra / repeats if start.extra else statistics.median(costs)
-    return scale * rng.choice((0.1, 0.2, 0.3, 0.5)), scale * 0.02
+    return start.extra / repeats if start.extra else statistics.median(costs)

@@ -14,6 +14,7 @@ from .simulator import ScheduleError, simulate
 
 _MOST_VARIABLES = 60_000
 _MOVES_PER_VARIABLE = 20
+_MOST_SCANNED = 50_000  # Tasks, over all the candidates for the first cut.
 
 
 def largest_step(links: Links) -> tuple[int, Bound]:
@@ -43,6 +44,16 @@ def _impossible(links: Links, task: int, buffers: Sequence[int]) -> Bound:
     return Bound(math.inf, task, links.largest_first(buffers))
 
 
+def _bytes_across(links: Links, cut: int) -> int:
+    """The bytes that are made no later than a task, in every order, and read no sooner."""
+    earliest, latest = stage_ranges(links, [cut])
+    return sum(
+        size
+        for size, producer, readers in zip(links.sizes, links.producers, links.readers, strict=True)
+        if not latest[producer] and any(earliest[reader] or reader == cut for reader in readers)
+    )
+
+
 class Bounder:
     """Raises the lower bound for one budget, a round at a time, until it is ``finished``."""
 
@@ -55,7 +66,7 @@ class Bounder:
         # Repeats that overflowed, each with the cut that ends its stage.
         self.probes: set[tuple[int, int]] = set()
         self.round_work = 2_000_000.0
-        self.finished = not self._cut_overflows(range(len(links.tasks)))
+        self.finished = not self._cut_first()
 
     def advance(self, best_extra: float | None, meter: Meter) -> list[int] | None:
         """Make one round, given the cost of a known schedule. Return the relaxation's schedule."""
@@ -96,6 +107,19 @@ class Bounder:
         if not solved:
             self.round_work *= 2
         return schedule if valid else None
+
+    def _cut_first(self) -> bool:
+        """Cut where the reference order overflows and reordering can help least."""
+        links = self.links
+        memory = simulate(links.problem, range(len(links.tasks))).memory
+        over = [task for task, used in enumerate(memory) if used > self.budget]
+        if not over:
+            return False
+        tried = [max(over, key=memory.__getitem__)]
+        if not links.keep_order:
+            tried += over[:: 1 + len(over) * len(links.tasks) // _MOST_SCANNED]
+        self.newest = max(tried, key=lambda task: _bytes_across(links, task))
+        return self._add(self.newest)
 
     def _cut_overflows(self, schedule: Sequence[int]) -> bool:
         """Add what the relaxation lacks to see the worst overflow; say whether there was any."""

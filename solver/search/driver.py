@@ -11,7 +11,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
+from itertools import cycle
 
+from .annealing import COOLINGS
 from .bounds import Bounder, largest_step
 from .greedy import STYLES, greedy
 from .jobs import Job, Kind
@@ -51,6 +53,7 @@ class Search:
         self.budget, self.bound = budget, Bound(0)
         self.bounder: Bounder | None = None
         self.styles = list(STYLES)
+        self.coolings = cycle(COOLINGS)
         self.spent: Counter[Kind] = Counter()
         self.fruitless = 0
         self.anneal_work = 5000.0 + 200 * len(self.links.tasks)
@@ -171,15 +174,17 @@ class Search:
                 return job, partial(job.greedy, reference, self.budget, self.styles.pop(0))
             start = rng.choice((reference, self.best.schedule))
             return job, partial(job.greedy, start, target, rng.choice(STYLES))
+        cooling = next(self.coolings) if self.fits else rng.choice(COOLINGS[:2])
+        own.allowed = min(own.allowed, self.anneal_work * cooling.length)
         if self.fits:
-            self.anneal_work *= 1.4
+            self.anneal_work *= 1.4**cooling.length
         else:
             self.anneal_work *= 1.05
             job.goal = math.inf
         if not self.repeatable:
             # Leave time to polish the result, and for shorter runs from it.
             own.deadline -= 0.3 * meter.seconds_left
-        return job, partial(job.anneal, target)
+        return job, partial(job.anneal, target, cooling)
 
     def _target(self, rng: random.Random) -> int:
         """The budget for one job: the real one, or while that is out of reach a step towards it."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .annealing import anneal
+from .annealing import Cooling, anneal
 from .bounds import Bounder, smallest_cut
 from .greedy import STYLES, Style, greedy
 from .limits import Meter
@@ -36,8 +36,9 @@ class Job:
     def greedy(self, schedule: Sequence[int], budget: int, style: Style) -> None:
         self.found = greedy(self.links, schedule, budget, style, self.meter)
 
-    def anneal(self, budget: int) -> None:
-        for schedule, fits, extra in anneal(self.links, self.start, budget, self.rng, self.meter):
+    def anneal(self, budget: int, cooling: Cooling) -> None:
+        bests = anneal(self.links, self.start, budget, cooling, self.rng, self.meter)
+        for schedule, fits, extra in bests:
             self.found = schedule
             if fits and extra <= self.goal:
                 return

@@ -14,9 +14,7 @@ from .moves import chance, propose
 from .runs import relink
 from .state import BLOCK, EMPTY, OPTIONS, RECORD, State, Struct, helper
 
-# The weight is steered so that this share of the states visited fits the budget.
-_FITTING_SHARE = 0.3
-_WEIGHT_RATE = 0.05
+_WEIGHT_RATE = 0.7
 
 
 @helper
@@ -74,7 +72,7 @@ def sweeps(s: State, count: int, moves: int) -> None:
                 settle(s, slack)
             fitted += s.excess <= 0
             if move % 256 == 255:
-                s.weight *= 1 + _WEIGHT_RATE * (_FITTING_SHARE - fitted / 256)
+                s.weight *= 1 + _WEIGHT_RATE * (s.fitting_share - fitted / 256)
                 fitted = 0
                 if s.stop:
                     return

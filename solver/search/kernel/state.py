@@ -95,6 +95,7 @@ class State:
     random: int
     temperature: float
     weight: float  # the cost of one byte over budget at one step
+    fitting_share: float  # the weight is steered so that this share of the states fits
     hot: int  # a slot that is short of memory
     stop: int  # set by another thread
     best_peak: int
