@@ -24,16 +24,23 @@ class Cooling(NamedTuple):
     fresh: bool = False  # whether to start over, and not from the best schedule
 
 
-# Large plans gain most from long, cool runs that stay just over budget. A plan with few repeats
-# is often stuck in one order of the graph, and only one of many short, hot runs finds another.
-COOLINGS = (
-    Cooling(0.2, 0.03, 0.02, 1),
-    Cooling(0.4, 0.04, 0.02, 1),
-    Cooling(1, 0.1, 0.1, 0.3),
-    Cooling(2, 0.4, 0.3, 0.15),
-    Cooling(1.5, 0.4, 0.3, 0.2, fresh=True),
-    Cooling(1.5, 0.2, 0.3, 0.2, fresh=True),
-)
+COOL = (Cooling(0.2, 0.03, 0.02, 1), Cooling(0.4, 0.04, 0.02, 1))
+_WARM = Cooling(1, 0.1, 0.1, 0.3)
+_HOT = (Cooling(2, 0.4, 0.3, 0.15), Cooling(2, 0.5, 0.5, 0.2, fresh=True))
+_HOTTEST = (Cooling(4, 1.5, 0.3, 0.2), Cooling(3, 1, 0.5, 0.2, fresh=True))
+_FEW_REPEATS = 16
+
+
+def cooling_for(links: Links, best: Candidate, turn: int) -> Cooling:
+    """Take the kinds of run in turn.
+
+    A plan with many repeats gains most from long, cool runs that stay just over budget. One with
+    few is often stuck in one order of the graph, and only one of many short, hot runs leaves it.
+    """
+    kinds = (*COOL, _WARM, *_HOT)
+    if len(best.schedule) - len(links.tasks) <= _FEW_REPEATS and not links.keep_order:
+        kinds = (_WARM, *_HOT, *_HOTTEST)
+    return kinds[turn % len(kinds)]
 
 
 def anneal(

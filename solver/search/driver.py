@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from itertools import cycle
+from itertools import count
 
-from .annealing import COOLINGS
+from .annealing import COOL, cooling_for
 from .bounds import Bounder, largest_step
 from .greedy import STYLES, greedy
 from .jobs import Job, Kind
@@ -53,7 +53,7 @@ class Search:
         self.budget, self.bound = budget, Bound(0)
         self.bounder: Bounder | None = None
         self.styles = list(STYLES)
-        self.coolings = cycle(COOLINGS)
+        self.turns = count()
         self.spent: Counter[Kind] = Counter()
         self.fruitless = 0
         self.anneal_work = 5000.0 + 200 * len(self.links.tasks)
@@ -174,13 +174,14 @@ class Search:
                 return job, partial(job.greedy, reference, self.budget, self.styles.pop(0))
             start = rng.choice((reference, self.best.schedule))
             return job, partial(job.greedy, start, target, rng.choice(STYLES))
-        cooling = next(self.coolings) if self.fits else rng.choice(COOLINGS[:2])
-        own.allowed = min(own.allowed, self.anneal_work * cooling.length)
+        cooling = rng.choice(COOL)
         if self.fits:
+            cooling = cooling_for(self.links, self.best, next(self.turns))
             self.anneal_work *= 1.4**cooling.length
         else:
             self.anneal_work *= 1.05
             job.goal = math.inf
+        own.allowed = min(own.allowed, self.anneal_work * cooling.length)
         if not self.repeatable:
             # Leave time to polish the result, and for shorter runs from it.
             own.deadline -= 0.3 * meter.seconds_left
