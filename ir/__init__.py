@@ -8,5 +8,6 @@ from .errors import *
 from .files import *
 from .funcs import *
 from .graphs import *
+from .options import *
 from .terms import *
 from .units import *

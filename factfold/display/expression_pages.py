@@ -103,7 +103,7 @@ def _egraph(egraph: EGraphSnapshot) -> Markup:
 
     size = f"{sum(map(len, egraph.classes)):,} nodes in {len(egraph.classes):,} classes"
     fallback = table(("class", "equal nodes"), range(len(egraph.classes)), cells)
-    title = heading("E-graph", f"of {size}; the cheapest of each class comes first, in green")
+    title = heading("E-graph", f"of {size}; the cheapest of each class is green")
     return stack(title, diagram(egraph, fallback, _MOST_DRAWN_ENODES))
 
 

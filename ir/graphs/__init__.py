@@ -6,7 +6,7 @@ from .builder import GraphBuilder
 from .editor import GraphEditor
 from .errors import GraphError
 from .func_nodes import change_funcs
-from .graph import Graph, is_built_in
+from .graph import Graph, is_built_in, require_graph
 from .interpreter import Interpreter, run
 from .nodes import Block, Link, Need, Node, Value, ValueRef, walk
 from .operators import Operator, operator_table, register_operator
@@ -46,6 +46,7 @@ __all__ = [
     "load_graph",
     "operator_table",
     "register_operator",
+    "require_graph",
     "run",
     "scheduled_graph",
     "tensor_type",

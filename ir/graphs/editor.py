@@ -12,7 +12,7 @@ from ..terms import Op, Term, substitute
 from .copying import Renamer
 from .drafting import Names
 from .errors import GraphError
-from .graph import Graph
+from .graph import Graph, require_graph
 from .inference import as_attributes, infer, infer_node
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Link, Node, Value
 from .operators import find_operator
@@ -38,6 +38,7 @@ class GraphEditor:
     """
 
     def __init__(self, graph: Graph) -> None:
+        require_graph(graph)
         self.graph = graph
         self._before: dict[str, list[Node]] = {}
         self._instead: dict[str, Sequence[Node]] = {}

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from ..display import Displayable
+from ..errors import UsageError
 from ..files import PathLike, write_json
 from ..terms import Sort, Term
 from .errors import GraphError, unknown_name
@@ -142,6 +143,13 @@ class Graph(Displayable):
             for value in (*node.inputs, *(link.value for link in node.links), *results):
                 users.setdefault(value.name, []).append(node)
         return users
+
+
+def require_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise UsageError(
+            f"expected a Graph, not {type(graph).__name__}: make one with build() or load_graph()"
+        )
 
 
 def is_built_in(node: Node, operator: str) -> bool:

@@ -7,10 +7,11 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, cast
 
-from ..errors import EvaluationError, UsageError
+from ..errors import EvaluationError
+from ..options import check_seed
 from ..terms import Term
 from .bindings import Bindings
-from .graph import Graph, is_built_in
+from .graph import Graph, is_built_in, require_graph
 from .nodes import Block, Node, Value
 from .operators import is_in_built_in_table
 from .ordering import check_updates
@@ -38,8 +39,8 @@ class Interpreter:
         seed: int = 0,
         functions: Functions | None = None,
     ) -> None:
-        if not hasattr(seed, "__index__") or seed < 0:
-            raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
+        require_graph(graph)
+        check_seed(seed)
         check_updates(graph.nodes)
         self.graph = graph
         self.state = {} if state is None else state
@@ -237,8 +238,8 @@ def run(
     >>> run(b.build(x[b.symbol("k") :] * 2), {"x": [1, 2, 3], "k": 1})
     [array([4, 6])]
     """
+    interpreter = Interpreter(graph, inputs, state=state, seed=seed, functions=functions)
     check_updates(graph.nodes, graph.outputs)
     values: dict[str, Any] = {}
-    interpreter = Interpreter(graph, inputs, state=state, seed=seed, functions=functions)
     interpreter.run_nodes(graph.nodes, values)
     return [values[value.name] for value in graph.outputs]

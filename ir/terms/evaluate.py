@@ -30,6 +30,8 @@ def evaluate(
     """
     if overflow not in ("error", "exact", "wrap"):
         raise UsageError(f"overflow must be 'error', 'exact' or 'wrap', not {overflow!r}")
+    if not hasattr(values, "keys") and values is not None:
+        raise UsageError(f"values maps names to numbers, as in {{'x': 3}}; {values!r} does not")
     root = inline_lets(as_term(expr))
     results: dict[Term, Scalar] = {}
     for term in postorder(root):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from factfold.ir import Given, Graph, Sort, UsageError, as_facts, free_variables
+from factfold.ir import Given, Graph, Sort, UsageError, as_facts, free_variables, require_graph
 
 from ..passes import Rewritten, merge_equal, remove_dead_code, remove_mutation, simplify_graph
 
@@ -26,8 +26,7 @@ def optimize(graph: Graph, given: Given = ()) -> Rewritten:
 
 def assuming(graph: Graph, given: Given) -> Graph:
     """Return the graph with more facts about its symbols."""
-    if not isinstance(graph, Graph):
-        raise UsageError(f"expected a Graph, not {graph!r}: make one with build() or load_graph()")
+    require_graph(graph)
     facts = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
     if unknown := free_variables(*facts).keys() - graph.symbols.keys():
         known = ", ".join(graph.symbols) or "none"

@@ -16,6 +16,7 @@ from factfold.ir import (
     const,
     free_variables,
     is_built_in,
+    require_graph,
 )
 from factfold.solver import Facts
 
@@ -36,6 +37,7 @@ def simplify_graph(graph: Graph, given: Given = ()) -> Rewritten:
     >>> simplify_graph(graph, given="n <= 8").graph.outputs
     (exp: float32[n],)
     """
+    require_graph(graph)
     stated = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
     graph = replace(graph, facts=tuple(dict.fromkeys([*graph.facts, *stated])))
     facts = Facts(graph.facts)

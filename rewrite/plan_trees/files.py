@@ -18,6 +18,7 @@ from factfold.ir import (
     parse_bytes,
     postorder,
     read_json,
+    require_graph,
     write_json,
 )
 from factfold.solver import MemoryModel, Plan, ShapeRange, check_plan, shape_range
@@ -58,8 +59,7 @@ def load_plan_tree(path: PathLike, graph: Graph) -> PlanTree:
     The obligations are derived anew from the schedules; those in the file are only a record.
     Any fault, an obligation that is not proved included, raises ``FileError``.
     """
-    if not isinstance(graph, Graph):
-        raise UsageError(f"expected the Graph that the tree was made for, not {graph!r}")
+    require_graph(graph)
     document = read_json(path)
     check_format(document, _KIND, _VERSION, path)
     try:

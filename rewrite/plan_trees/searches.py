@@ -1,12 +1,11 @@
 """The searches behind one tree or one inverse question, which share its time."""
 
-import numbers
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from factfold.ir import Graph, UsageError
+from factfold.ir import Graph, UsageError, check_limits, check_seed
 from factfold.solver import MemoryModel, Plan, Problem, check_plan, plan, search
 
 DEFAULT_WORK = 4_000_000
@@ -28,10 +27,8 @@ class Searches:
     def __init__(
         self, model: MemoryModel, time_limit: float | None, work_limit: int | None, seed: int
     ) -> None:
-        if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
-            raise UsageError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
-        if not isinstance(seed, int) or seed < 0:
-            raise UsageError(f"seed must be a whole number from 0 up, not {seed!r}")
+        check_limits(time_limit, work_limit)
+        check_seed(seed)
         self.model, self.seed = model, seed
         self.interrupted = False
         self._deadline = None if time_limit is None else time.monotonic() + time_limit

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from factfold.ir import Op, Sort, Term, apply, reinterpret
+from factfold.ir import Op, Sort, Term, apply, const, reinterpret
 from factfold.solver import Proof, prove
 
 from .matching import claimed_sorts
@@ -38,7 +38,8 @@ def verify(rule: Rule | str, *, time_limit: float | None = None) -> Proof:
     proofs = []
     for sort in claimed_sorts(rules[0]):
         pattern, result, when = rules[0].parts_for(sort)
-        proofs.append(prove(same_value(pattern, result), when, check=True, time_limit=time_limit))
+        given = () if when is const(True) else when
+        proofs.append(prove(same_value(pattern, result), given, check=True, time_limit=time_limit))
         if proofs[-1].status == "refuted":
             return proofs[-1]
     return next((proof for proof in proofs if proof.status != "proved"), proofs[-1])

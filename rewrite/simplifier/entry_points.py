@@ -1,7 +1,5 @@
 """The simplifier's entry points."""
 
-from numbers import Real
-
 from factfold.ir import (
     DIVISIONS,
     FactfoldError,
@@ -13,6 +11,7 @@ from factfold.ir import (
     abbreviate,
     apply_op,
     as_query,
+    check_limits,
     inline_lets,
     postorder,
 )
@@ -90,8 +89,7 @@ def _run(
     *,
     trace: bool,
 ) -> Explanation:
-    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
-        raise UsageError(f"time_limit must be seconds, 0 or more, not {time_limit!r}")
+    check_limits(time_limit)
     limits, costs, extra = as_effort(effort), Costs(weights), _usable(rules, trusted)
     written, facts = _read(expr, given)
     term = inline_lets(written)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from factfold.ir import Displayable, Term, abbreviate
+from factfold.ir import Displayable, Term, abbreviate, const
 from factfold.solver import Facts
 
 Kind = Literal["pruned", "promoted", "unreachable", "substituted", "folded", "simplified"]
@@ -30,10 +30,10 @@ class SpecializationChange:
         if self.kind == "unreachable":
             return "the default, behind a failure"
         before = abbreviate(self.before)
+        if self.after is not None:
+            return f"{before} -> {abbreviate(self.after)}"
         return (
-            f"the branch {before}"
-            if self.after is None
-            else f"{before} -> {abbreviate(self.after)}"
+            "the branch that always holds" if self.before is const(True) else f"the branch {before}"
         )
 
     def __str__(self) -> str:

@@ -19,6 +19,7 @@ from factfold.ir import (
     ValueRef,
     as_facts,
     is_built_in,
+    require_graph,
     walk,
 )
 
@@ -50,8 +51,7 @@ class AliasDb(Displayable):
     """
 
     def __init__(self, graph: Graph, given: Given = (), *, work_limit: int | None = None) -> None:
-        if not isinstance(graph, Graph):
-            raise UsageError(f"expected a Graph, not {type(graph).__name__}; call build() first")
+        require_graph(graph)
         self.graph = graph
         is_bare = isinstance(given, tuple) and not given
         self.given = () if is_bare else as_facts(given, sorts=graph.symbols, default=Sort.INT64)

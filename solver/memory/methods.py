@@ -1,12 +1,11 @@
 """Runs one planning method on a numeric problem. All here pickles, so workers can do it."""
 
-import numbers
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from factfold.ir import UsageError
+from factfold.ir import UsageError, check_limits, check_seed
 
 from ..search import (
     BudgetError,
@@ -18,7 +17,6 @@ from ..search import (
     search,
     simulate,
 )
-from ..search.limits import check_limits
 from ..search.progress import Progress
 from ..search.results import StopReason
 from .sublinear import SplitSearch, Sublinear
@@ -42,8 +40,7 @@ class Method:
 
     def __post_init__(self) -> None:
         check_limits(self.time_limit, self.work_limit)
-        if not isinstance(self.seed, numbers.Integral) or self.seed < 0:
-            raise UsageError(f"seed must be a whole number from 0 up, not {self.seed!r}")
+        check_seed(self.seed)
         if self.backend not in ("auto", "z3", "cpsat"):
             raise UsageError(f"backend must be 'auto', 'z3' or 'cpsat', not {self.backend!r}")
         if self.time_limit is None and self.work_limit is None:

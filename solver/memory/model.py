@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from factfold.ir import Graph, Term, UsageError, Value, as_size
+from factfold.ir import Graph, Term, UsageError, Value, as_size, require_graph
 
 from ..search import Lifetime, Problem, ScheduleError, lifetimes
 from .allocations import Allocation, total
@@ -47,8 +47,7 @@ class MemoryModel:
     """
 
     def __init__(self, graph: Graph, parts: Parts | None = None) -> None:
-        if not isinstance(graph, Graph):
-            raise UsageError(f"expected a Graph, not {graph!r}: read a file with load_graph first")
+        require_graph(graph)
         values = _part_values(graph, parts)
         self.graph = graph
         self.parts = values and tuple(tuple(value.name for value in part) for part in values)

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from factfold.ir import LimitError, UsageError, parse_bytes
+from factfold.ir import LimitError, UsageError, check_seed, parse_bytes
 
 from .buffer import Buffer, busiest
 from .effort import Effort
@@ -41,8 +41,7 @@ def pack(
     effort = Effort(time_limit, work_limit)
     limit = None if capacity is None else parse_bytes(capacity)
     step = parse_bytes(alignment)
-    if not isinstance(seed, int) or seed < 0:
-        raise UsageError(f"seed must be a whole number from 0 up, not {seed!r}")
+    check_seed(seed)
     members = _validated(buffers, step)
     arena = Arena(members, step, limit or 0, effort, seed)
     if limit is None:

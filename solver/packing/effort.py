@@ -1,10 +1,9 @@
 """The time and work that a packing may still spend."""
 
 import math
-import numbers
 import time
 
-from factfold.ir import UsageError
+from factfold.ir import check_limits
 
 DEFAULT_SECONDS = 30.0
 
@@ -13,9 +12,7 @@ class Effort:
     """A deadline and a count of search steps, shared by all the groups of one call."""
 
     def __init__(self, time_limit: float | None, work_limit: int | None) -> None:
-        for name, limit in (("time_limit", time_limit), ("work_limit", work_limit)):
-            if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 0):
-                raise UsageError(f"{name} must be a number from 0 up, or None, not {limit!r}")
+        check_limits(time_limit, work_limit)
         if time_limit is None:
             time_limit = DEFAULT_SECONDS if work_limit is None else math.inf
         self._deadline = time.monotonic() + time_limit

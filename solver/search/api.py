@@ -5,13 +5,13 @@ import operator
 import time
 from collections.abc import Callable, Sequence
 
-from factfold.ir import UsageError, parse_bytes
+from factfold.ir import UsageError, check_limits, check_seed, parse_bytes
 
 from ..interrupt import run_interruptibly
 from .booleans import BACKENDS
 from .bounds import Bounder, largest_step
 from .driver import Search
-from .limits import Meter, check_limits
+from .limits import Meter
 from .links import Links
 from .problem import Problem
 from .progress import Progress, Reporter
@@ -155,8 +155,7 @@ class _Session:
         self.whole = _meter(problem, time_limit, work_limit)
         if backend != "auto" and backend not in BACKENDS:
             raise UsageError(f"there is no backend {backend!r}: choose 'auto', 'z3' or 'cpsat'")
-        if not hasattr(seed, "__index__"):
-            raise UsageError(f"seed is {seed!r}: pass a whole number")
+        check_seed(seed)
         links = Links(problem, keep_order)
         reference = links.measure(range(len(problem.tasks)))
         backend = "cpsat" if backend == "auto" else backend

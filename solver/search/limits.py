@@ -5,14 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from factfold.ir import UsageError
-
-
-def check_limits(time_limit: float | None, work_limit: int | None) -> None:
-    for name, limit in (("time_limit", time_limit), ("work_limit", work_limit)):
-        if limit is not None and (not hasattr(limit, "__float__") or not limit >= 0):
-            raise UsageError(f"{name} is {limit!r}: pass a number from 0 up, or None")
-
 
 @dataclass
 class Meter:

@@ -84,17 +84,18 @@ def test_convolution_workspaces_are_bounded_on_both_sides_of_a_guard(trees_made)
     assert len(trees_made) == len(step.range_plan.trees) == 2
 
 
-def test_what_the_traces_leave_out_is_reported_and_planned_when_it_comes(monkeypatch):
+def test_what_the_traces_leave_out_is_reported_and_planned_when_it_comes(monkeypatch, trees_made):
     monkeypatch.setattr(entry, "MOST_TRACES", 2)
     module = Formula(lambda m, x: sum(m.layer(row).sum() for row in x), layer=nn.Linear(4, 4))
     step = ranged(module, "1MiB", ({0: Dim("rows", min=2, max=5)},))
-    with pytest.warns(UserWarning, match="not covered.*more than 2 traces"):
+    with pytest.warns(UserWarning, match="not covered: about 50.0%.*more than 2 traces"):
         step.prepare(torch.randn(2, 4))
     left = [n for n in range(2, 6) if ff.evaluate(step.range_plan.uncovered, {"rows": n})]
     assert left == [3, 4] and step.range_plan.tree_for({"rows": 3}) is None
     with pytest.warns(UserWarning, match="not covered"):
         step.prepare(torch.randn(3, 4))
     assert_within_budget(step, torch.randn(3, 4))
+    assert len(trees_made) == 3
 
 
 def test_named_nested_and_derived_dimensions_and_slices():

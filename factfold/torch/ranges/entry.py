@@ -46,6 +46,7 @@ class _UnplannedError(Exception):
 @dataclass
 class _Planned:
     report: RangePlan
+    piece: Piece
     tree: PlanTree
     executables: dict[int, Executable] = field(default_factory=dict)  # By the branch's ``id``.
 
@@ -110,9 +111,9 @@ class RangeEntry(Entry):
         trees = tuple(self._tree(piece, budget, len(pieces)) for piece in pieces)
         report = RangePlan(shapes, budget, trees, uncovered, reason)
         for piece, tree in zip(pieces, trees, strict=True):
-            self._planned[piece.capture, kernel_settings()] = _Planned(report, tree)
+            self._planned[piece.capture, kernel_settings()] = _Planned(report, piece, tree)
         if uncovered is not None:
-            warnings.warn(f"{report.gap}; each is planned when it first comes", stacklevel=2)
+            warnings.warn(f"{report.gap}; those are planned when they first come", stacklevel=2)
 
     def _cover(
         self, args: Any, kwargs: Any, axes: Sequence[Axis]
@@ -136,9 +137,14 @@ class RangeEntry(Entry):
     def _piece(self, args: Any, kwargs: Any) -> Piece:
         with self._declared(args, kwargs) as axes:
             captured = self.capture(args, kwargs)
+        if earlier := self._planned.get((captured.capture, kernel_settings())):
+            return earlier.piece
         return make_piece(captured, axes, self.planner.dynamic.shapes, self.planner.options)
 
     def _tree(self, piece: Piece, budget: int, piece_count: int) -> PlanTree:
+        earlier = self._planned.get((piece.capture, kernel_settings()))
+        if earlier and earlier.tree.budget == budget:
+            return earlier.tree
         options, graph = self.planner.options, piece.model.graph
         return options.cached(
             ("tree", graph.fingerprint, budget, self.planner.max_branches),

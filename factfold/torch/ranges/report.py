@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from factfold.ir import Displayable, Sort, Term, abbreviate, all_of, evaluate, format_bytes
+from factfold.ir import Displayable, Term, all_of, evaluate, format_bytes
 from factfold.rewrite import PlanTree
 from factfold.solver import ShapeRange
 
 from .workspaces import MARGIN
 
+_SAMPLES = 4000
 WORKSPACE_NOTE = (
     "Kernel workspaces are measured at sample shapes, not proved. Where no formula matches the "
     f"measurements exactly, their bound has a margin of {MARGIN:.0%}."
@@ -39,8 +40,10 @@ class RangePlan(Displayable):
         """What is not covered and why, in words; empty if everything is."""
         if self.uncovered is None:
             return ""
-        where = abbreviate(self.uncovered, 400, default=Sort.INT64)
-        return f"not covered: the shapes with {where}, because {self.reason}"
+        drawn = self.shapes.sample(_SAMPLES)
+        share = self.shapes.values([self.uncovered], drawn)[0].sum() / max(len(drawn), 1)
+        example = self.shapes.find(self.uncovered).shape
+        return f"not covered: about {share:.1%} of the range, such as {example}, as {self.reason}"
 
     def __repr__(self) -> str:
         branches = sum(len(tree.branches) for tree in self.trees)

@@ -158,3 +158,14 @@ def test_only_factfold_errors_escape(start, removed, inserted):
         assert str(error)
     else:
         assert parse_funcs("\n".join(map(str, pipeline.values()))) == pipeline
+
+
+def test_every_scheduling_call_is_kept_in_the_text_form():
+    f = Func("f", ["x", "y"], "x + y")
+    f.definition.fuse("x", "y", "xy").split("xy", "o", "i", 8).reorder("o", "i").parallel("o")
+    f.definition.prefetch("g", "o", 2).compute_with("g", "o").atomic().allow_race_conditions()
+    f.compute_at("h", "x").store_at("h", "y").reorder_storage("y", "x").memoize()
+    text = str(f)
+    assert "prefetch(g, o, 2)" in text and "store_at(h, y)" in text and text.count("\n") == 12
+    assert str(parse_funcs(text)["f"]) == text
+    assert "compute_root()\n    store_root()" in str(f.compute_root().store_root())
