@@ -120,7 +120,6 @@ def test_floats_need_real_algebra():
         (a - sympy.Symbol("a", integer=True, positive=True), "two different SymPy symbols"),
         (a + 2**70, "does not fit int64"),
     ],
-    ids=str,
 )
 def test_what_has_no_exact_term_is_refused(expr, message):
     with pytest.raises(FactfoldError, match=message):
