@@ -17,7 +17,8 @@ import sympy
 import factfold as ff
 from benchmarks.expressions import generate
 from benchmarks.halide_peer import HalidePeer, PeerUnavailable
-from benchmarks.tables import add_data_option, print_targets
+from benchmarks.prover_inputs import HUGE_CLAIMS
+from benchmarks.tables import add_data_option, print_table, print_targets
 from factfold.ir import COMPARISONS, DIVISIONS, Op, Term, as_query
 from factfold.solver.prover.scope import scope_of
 
@@ -151,6 +152,17 @@ def report(title: str, cases: list[Case], peer: HalidePeer, sample: int) -> None
     print_targets(targets)
 
 
+def report_growth() -> None:
+    """Simplify the left side of each huge claim, at two sizes."""
+    rows = []
+    for name, (make, _) in HUGE_CLAIMS.items():
+        cases = [Case(name, make(nodes).args[0], ()) for nodes in (10_000, 100_000)]
+        small, large = (result.seconds for result in measure(by_factfold("normal"), cases))
+        rows.append([name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"])
+    header = ["Term", "Seconds at 10,000 nodes", "Seconds at 100,000 nodes", "Growth"]
+    print_table("Huge terms", header, rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_option(parser)
@@ -174,6 +186,8 @@ def main() -> None:
     ff.prove("a*a >= 0", check=True)
     report("simplify.tsv", listed[:: options.every], peer, options.sample)
     report("Generated expressions", generated, peer, options.sample)
+    if options.sample:
+        report_growth()
 
 
 if __name__ == "__main__":

@@ -129,7 +129,8 @@ class Program:
         action = f"(Ask{row})" if tests is None else f"(union root {result})"
         body = " ".join(query + (tests or []))
         self._rules["apply"].append(f"({body}) ({action})")
-        self._rules["count"].append(f"({body} (= tick (Tick time))) ()")
+        # egglog does not enumerate the variables that no action uses, and so would count too few.
+        self._rules["count"].append(f"({body} (= tick (Tick time))) ((delete (Match{row})))")
         if tests is not None:
             self._rules["record"].append(f"({body}) ((Match{row}))")
 

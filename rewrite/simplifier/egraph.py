@@ -16,7 +16,10 @@ from .extraction import EGraphSnapshot, Extraction, Row
 _ENGINES_PER_THREAD = 8
 _RUNS_PER_ENGINE = 2_000  # egglog never frees the number of a class.
 _UNCOUNTED_NODES = 120  # An e-graph this small is rewritten without counting its matches first.
-_MATCHES_PER_NODE = 8  # Most matches find what is already there, so allow several for each node.
+# In a small e-graph most matches find what is already there, so several are allowed for each node
+# that is left. In a large one, each may add two nodes.
+_MATCHES_PER_NODE = 8
+_SPARE_MATCHES = 2_000
 _QUESTIONS_PER_ITERATION = 64
 
 
@@ -137,7 +140,8 @@ class _Run:
             if nodes > _UNCOUNTED_NODES:
                 engine.run(f"(Tick {iteration}) (delete (Tick {iteration - 1}))")
                 matches = sum(engine.iterate("count").num_matches_per_rule.values())
-                if nodes + matches // _MATCHES_PER_NODE > limits.nodes:
+                room = limits.nodes - nodes
+                if matches > min(room * _MATCHES_PER_NODE, room // 2 + _SPARE_MATCHES):
                     return "node limit"
             if self._trace:
                 engine.iterate("record")

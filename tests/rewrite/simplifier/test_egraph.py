@@ -54,8 +54,13 @@ def test_it_stops_at_its_limit_with_the_best_so_far(term, limits, reason):
     assert story.stop_reason == reason and story.result_cost == ff.tree_size(term)
 
 
+def test_the_last_iteration_does_not_carry_it_far_past_its_node_limit():
+    classes = explained(explosive(30), iterations=99, nodes=8000).egraph.classes
+    assert 1000 < sum(map(len, classes)) < 12_000
+
+
 def test_a_time_limit_ends_saturation():
-    effort = ff.Effort(iterations=10**6, nodes=10**9)
+    effort = ff.Effort(iterations=10**6, nodes=10**5)
     assert ff.explain(explosive(30), effort=effort, time_limit=0.05).stop_reason == "time limit"
 
 
@@ -83,5 +88,6 @@ def test_ctrl_c_leaves_the_simplifier_usable():
     expected = ff.simplify(FACTORABLE)
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        explained(explosive(30), iterations=10**6, nodes=10**9)
+        for _ in range(200):
+            explained(explosive(30), iterations=99, nodes=5000)
     assert ff.simplify(FACTORABLE) is expected
