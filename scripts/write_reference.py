@@ -26,13 +26,17 @@ _SUBJECTS = {
     "Shared errors": ("ir.errors",),
     "Testing (`factfold.testing`)": ("testing",),
 }
+# Objects of the other classes come from functions, so their constructors are not public.
+_MADE_BY_USERS = {"AliasDb", "Branching", "Buffer", "Effort", "Facts", "Func", "GraphBuilder"}
+_MADE_BY_USERS |= {"GraphEditor", "MemoryDAGBuilder", "PlanRunner", "Rewritten", "Rule", "RuleSet"}
+_MADE_BY_USERS |= {"Sublinear", "TensorType", "View"}
 _API = """\
 # API reference
 
 Every name here is in `factfold`, except under Testing. `factfold.torch` has
 [its own page](pytorch.md). These names are the public interface: whatever is reached only through
-`factfold.ir`, `factfold.solver` or `factfold.rewrite` may change. `help(name)` shows the types and
-an example."""
+`factfold.ir`, `factfold.solver` or `factfold.rewrite` may change. So may the constructor of a class
+that is listed without arguments. `help(name)` shows the types and an example."""
 _RULES = """\
 # Shipped rules
 
@@ -60,14 +64,14 @@ def _api() -> Iterator[str]:
 
 
 def _signature(member: object) -> str:
-    if inspect.isclass(member) and issubclass(member, enum.Enum | Exception):
+    if inspect.isclass(member) and member.__name__ not in _MADE_BY_USERS:
         return ""
     signature = inspect.signature(member)
     kept = [
         p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
     ]
     text = str(signature.replace(parameters=kept, return_annotation=signature.empty))
-    return re.sub(r"<function .*? at \w+>|frozenset\(\{.*?\}\)|Annotation\(.*\)\)", "...", text)
+    return re.sub(r"<function .*? at \w+>|frozenset\(\{.*?\}\)", "...", text)
 
 
 def _prose(member: object) -> str:
@@ -82,6 +86,8 @@ def _members(kind: object) -> Iterator[str]:
         return
     own = (base for base in reversed(kind.__mro__) if base.__module__.startswith("factfold"))
     members = {name: member for base in own for name, member in vars(base).items()}
+    if fields := [name for name in inspect.get_annotations(kind) if name[0] != "_"]:
+        yield f"- Fields: {', '.join(f'`{name}`' for name in fields)}"
     for name, member in sorted(members.items()):
         is_method = inspect.isfunction(member) and name != "renderer"
         if name[0] != "_" and (is_method or isinstance(member, property | cached_property)):

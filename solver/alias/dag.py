@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from threading import RLock
 from typing import TYPE_CHECKING
 
@@ -48,7 +49,7 @@ class _Store:
     def __init__(self) -> None:
         self.elements: list[Element] = []
         self.points_to: dict[int, list[int]] = {}
-        self.pointed_from: dict[int, list[int]] = {}
+        self.points_ahead = False  # Without an edge to a later element, there is no cycle.
         self.contents: dict[int, list[int]] = {}
         self.wildcards: dict[str, Element] = {}
 
@@ -106,7 +107,7 @@ class MemoryDAGBuilder:
         if store.wildcards.get(pointer.kind) is pointer:
             raise UsageError(f"a wildcard points to nothing; escape {target.name!r} instead")
         store.points_to.setdefault(source, []).append(sink)
-        store.pointed_from.setdefault(sink, []).append(source)
+        store.points_ahead |= sink >= source
 
     def contain(self, item: Element, container: Element) -> None:
         """Record that ``container`` may hold ``item``."""
@@ -136,7 +137,7 @@ class MemoryDAG(Displayable):
     def __init__(self, store: _Store) -> None:
         self._store = store
         # A cycle with no exit is one location, which its first member stands for.
-        cycles = closed_cycles(store.points_to, store.pointed_from)
+        cycles = closed_cycles(store.points_to, self._pointed_from) if store.points_ahead else []
         self._cycles = {members[0]: members for members in cycles}
         self._twin = _twins(store.points_to)
         self._escaped: set[int] = set()
@@ -181,7 +182,7 @@ class MemoryDAG(Displayable):
 
     def pointers_to(self, element: Element) -> frozenset[Element]:
         """The elements that point directly to ``element``."""
-        return self._named(self._store.pointed_from.get(self._store.index(element), ()))
+        return self._named(self._pointed_from.get(self._store.index(element), ()))
 
     def may_alias(self, a: Element, b: Element) -> bool:
         """Whether two elements share a location. Symmetric, but not transitive."""
@@ -240,6 +241,14 @@ class MemoryDAG(Displayable):
             holders = (member for index in level for member in self._cycles.get(index, (index,)))
             level = {item for held in holders for item in self._store.contents.get(held, ())} - seen
         return bit_set(seen)
+
+    @cached_property
+    def _pointed_from(self) -> dict[int, list[int]]:
+        pointers: dict[int, list[int]] = {}
+        for source, sinks in self._store.points_to.items():
+            for sink in sinks:
+                pointers.setdefault(sink, []).append(source)
+        return pointers
 
     def _find_locations(self, pending: list[int], cache: dict[int, FrozenBitMap]) -> FrozenBitMap:
         # Only the element asked for is cached: on a chain of branches, each of which adds a

@@ -92,9 +92,11 @@ class AliasDb(Displayable):
         """Whether two values or groups may share memory, counting all that they hold."""
         one: Any = a
         other: Any = b
-        known = self._reach_cache
         try:
-            return known[one].intersect(known[other]) and self._answers[one][other]
+            if (answer := self._answers[one].get(other)) is not None:
+                return answer
+            if not self._reach_cache[one].intersect(self._reach_cache[other]):
+                return False
         except (KeyError, TypeError):
             pass
         if _is_group(a) or _is_group(b):
@@ -201,6 +203,7 @@ class AliasDb(Displayable):
 
     def _reach(self, ref: ValueRef) -> FrozenBitMap:
         name = self.graph.value(ref).name
+        self._answers.setdefault(ref, {})
         return self._reach_cache.setdefault(ref, self._flow.reach(name))
 
     def _node(self, ref: Node | str) -> Node:

@@ -35,6 +35,24 @@ class Scope(NamedTuple):
     outer: Scope | None
 
 
+class _Effects(NamedTuple):
+    """What an annotation says of a node with so many inputs and outputs, by their positions."""
+
+    writes: bool
+    escaping: list[int]
+    strays: list[int]
+    sources: list[tuple[int, tuple[int, ...]]]
+
+    @staticmethod
+    def of(annotation: Annotation, inputs: int, outputs: int) -> _Effects:
+        return _Effects(
+            any(annotation.argument(at).writes for at in range(inputs)),
+            [at for at in range(inputs) if annotation.argument(at).escapes],
+            [at for at in range(outputs) if annotation.result(at).escapes],
+            [(at, found) for at in range(outputs) if (found := annotation.sources(at, inputs))],
+        )
+
+
 def enclosing(scope: Scope | None) -> Iterator[Scope]:
     """Yield a scope and those around it, innermost first."""
     while scope is not None:
@@ -74,6 +92,7 @@ class Flow:
         self.wildcards: dict[str, Element] = {}
         self._builder = MemoryDAGBuilder()
         self._escaping: list[Element] = []
+        self._effects: dict[tuple[int, int, int], tuple[Annotation, _Effects]] = {}
         self._outputs = {value.name for value in graph.outputs}
         self._scan()
         if "object" in self.wildcards:
@@ -129,7 +148,7 @@ class Flow:
             elif node.operator.external:
                 if is_built_in(node, "input"):
                     self._stray(node.outputs[0])
-            elif node.operator.annotation != _PLAIN:
+            else:
                 self._annotate(node)
         # A block's results are defined after its node is met, so these edges come last.
         for node in compound:
@@ -186,22 +205,25 @@ class Flow:
                         self.elements[item.name], self.elements[node.outputs[0].name]
                     )
             return
-        annotation, escapes = node.annotation, len(self._escaping)
-        writes = is_built_in(node, "call")
-        for position, value in enumerate(node.inputs):
-            alias = annotation.argument(position)
-            writes |= alias.writes
-            if alias.escapes:
-                self._escape(value)
-        for position, value in enumerate(node.outputs):
-            if annotation.result(position).escapes:
-                self._stray(value)
-            if positions := annotation.sources(position, len(node.inputs)):
-                self._point(value, tuple(node.inputs[at] for at in positions))
-        if writes:
+        (writes, escaping, strays, sources), escapes = self._effects_of(node), len(self._escaping)
+        for position in escaping:
+            self._escape(node.inputs[position])
+        for position in strays:
+            self._stray(node.outputs[position])
+        for position, origins in sources:
+            self._point(node.outputs[position], tuple([node.inputs[at] for at in origins]))
+        if writes or is_built_in(node, "call"):
             self.writers.append(node)
         if len(self._escaping) > escapes:
             self.escapers.append(node)
+
+    def _effects_of(self, node: Node) -> _Effects:
+        # Hashing an annotation is slow. The entry keeps it alive, so that its id stays its own.
+        annotation = node.annotation
+        key = id(annotation), len(node.inputs), len(node.outputs)
+        if key not in self._effects:
+            self._effects[key] = annotation, _Effects.of(annotation, *key[1:])
+        return self._effects[key][1]
 
     def _enter(self, node: Node) -> None:
         for branch, block in enumerate(node.blocks):

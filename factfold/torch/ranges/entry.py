@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from torch import nn
@@ -97,7 +98,7 @@ class RangeEntry(Entry):
             if id(branch) not in planned.executables:
                 planned.executables[id(branch)] = Executable(capture, branch.plan.schedule)
             return Choice(
-                lambda: describe_plan(tree.plan_at(shape), capture, capture.at(sizes)),
+                cache(lambda: describe_plan(tree.plan_at(shape), capture, capture.at(sizes))),
                 planned.executables[id(branch)],
             )
 
