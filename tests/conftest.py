@@ -1,4 +1,6 @@
+import gc
 import signal
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -32,3 +34,19 @@ def contexts():
     """Contexts entered on it last until the end of the test."""
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def ctrl_c_after():
+    """Call it with a number of seconds, and Ctrl-C is pressed then."""
+    timers = []
+
+    def press(seconds):
+        timers.append(threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]))
+        timers[-1].start()
+
+    gc.disable()  # Hypothesis hooks the collector, and Python discards a Ctrl-C in such a hook.
+    yield press
+    for timer in timers:
+        timer.cancel()
+    gc.enable()

@@ -22,6 +22,8 @@ from .results import Point
 _MAX_UNSIGNED = 2**32 - 1  # Z3's limits are 32 bits wide.
 _SHORT_TURNS = (64, 8)
 
+_Outcome = tuple[Any, dict[Term, Scalar]]  # Z3's answer, and the model if it is "sat".
+
 
 class Verdict(NamedTuple):
     """``holds`` is None if Z3 did not decide; if it is False there is a confirmed ``point``."""
@@ -94,8 +96,24 @@ def _attempt(query: Query, method: _Method, limits: Limits) -> Verdict | None:
     return Verdict(None, "the evaluator does not confirm Z3's counterexample")
 
 
-def _check(method: _Method, text: str, limits: Limits) -> tuple[Any, dict[Term, Scalar]]:
-    context = z3.Context()
+def _check(method: _Method, text: str, limits: Limits) -> _Outcome:
+    running: list[z3.Context] = []
+
+    def solve() -> _Outcome:
+        running.append(z3.Context())
+        try:
+            return _check_in(running[0], method, text, limits)
+        finally:
+            running.clear()
+
+    def stop() -> None:
+        for context in running:
+            context.interrupt()
+
+    return run_interruptibly(solve, stop)
+
+
+def _check_in(context: z3.Context, method: _Method, text: str, limits: Limits) -> _Outcome:
     if method.tactic:
         solver = z3.Tactic(method.tactic, context).solver()
     else:
@@ -105,17 +123,13 @@ def _check(method: _Method, text: str, limits: Limits) -> tuple[Any, dict[Term, 
     milliseconds = min(max((limits.deadline - time.monotonic()) * 1000, 1), _MAX_UNSIGNED)
     work = min(limits.work, _MAX_UNSIGNED)
     solver.set("rlimit", work, "timeout", int(milliseconds), "ctrl_c", False, "model", True)
-
-    def solve() -> Any:
-        try:
-            solver.from_string(text)
-            return solver.check()
-        except z3.Z3Exception as error:
-            if _ran_out(str(error)):
-                return z3.unknown
+    try:
+        solver.from_string(text)
+        outcome = solver.check()
+    except z3.Z3Exception as error:
+        if not _ran_out(str(error)):
             raise
-
-    outcome = run_interruptibly(solve, context.interrupt)
+        outcome = z3.unknown
     if outcome != z3.sat:
         return outcome, {}
     model = solver.model()

@@ -1,7 +1,5 @@
 """Equality saturation alone. These run against both major versions of egglog."""
 
-import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from operator import add
@@ -84,9 +82,9 @@ def test_threads_get_the_same_results():
     assert all(result is ff.simplify(text) for result, text in zip(results, texts, strict=True))
 
 
-def test_ctrl_c_leaves_the_simplifier_usable():
+def test_ctrl_c_leaves_the_simplifier_usable(ctrl_c_after):
     expected = ff.simplify(FACTORABLE)
-    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    ctrl_c_after(0.2)
     with pytest.raises(KeyboardInterrupt):
         for _ in range(200):
             explained(explosive(30), iterations=99, nodes=5000)

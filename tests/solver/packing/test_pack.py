@@ -1,9 +1,7 @@
-import _thread
 import itertools
 import math
 import pickle
 import random
-import threading
 
 import pytest
 from hypothesis import given, settings
@@ -137,11 +135,11 @@ def test_the_same_seed_and_work_give_the_same_offsets():
     assert pack(buffers, work_limit=3000, seed=5) == pack(buffers, work_limit=3000, seed=5)
 
 
-def test_ctrl_c_keeps_the_lowest_placement(monkeypatch):
+def test_ctrl_c_keeps_the_lowest_placement(monkeypatch, ctrl_c_after):
     run = Search.run
 
     def interrupted(self, effort, restarts):
-        threading.Timer(0.01, _thread.interrupt_main).start()
+        ctrl_c_after(0.01)
         while True:
             run(self, effort, 1)
 

@@ -1,5 +1,4 @@
 import pickle
-import signal
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -7,6 +6,7 @@ from multiprocessing import get_context
 
 import pytest
 import sympy
+import z3
 
 import factfold as ff
 from benchmarks.prover_inputs import HUGE_CLAIMS, halide_queries, shape_queries
@@ -150,11 +150,29 @@ def test_results_pickle():
     assert twin_facts == facts
 
 
-def test_ctrl_c_stops_z3_and_is_not_remembered():
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+def test_ctrl_c_stops_z3_and_is_not_remembered(ctrl_c_after):
+    ctrl_c_after(0.3)
     with pytest.raises(KeyboardInterrupt):
         ff.prove(HARD, work_limit=2**32 - 1)
     assert ff.prove("((uint8)x | (uint8)y) >= (x & y)").tier == "z3"
+
+
+def test_z3_is_set_up_and_torn_down_where_ctrl_c_cannot_land(monkeypatch):
+    threads = []
+
+    class Watched(z3.Context):
+        def __init__(self):
+            threads.append(threading.current_thread())
+            super().__init__()
+
+        def __del__(self):
+            threads.append(threading.current_thread())
+            super().__del__()
+
+    monkeypatch.setattr(z3, "Context", Watched)
+    assert ff.prove("((uint8)watched | (uint8)y) >= (watched & y)").tier == "z3"
+    assert ff.prove("watched*7 + y*3 != 1234567 || watched - y*5 != 77773").tier == "z3"
+    assert len(threads) >= 4 and threading.main_thread() not in threads
 
 
 @pytest.mark.parametrize(("name", "step"), [("evaluation", 1), ("hard", 1), ("unproved", 3)])
