@@ -1,9 +1,12 @@
 """One capture and one tree of plans for a range of input shapes."""
 
+import pytest
+
+pytest.importorskip("torch", reason="the torch extra is not installed")
+
 import copy
 import pickle
 
-import pytest
 import torch
 from torch import nn
 from torch.export import Dim
