@@ -149,9 +149,11 @@ def test_kernels_that_differ_from_their_trace_are_predicted(build):
     assert_budget_holds(step, lambda: step(x).backward())
 
 
-def test_language_model_with_keywords_and_a_structured_output():
+@pytest.mark.parametrize("family", ["llama", "gpt2"])  # GPT-2 logs a warning as it finds its loss.
+def test_language_model_with_keywords_and_a_structured_output(family):
     transformers = pytest.importorskip("transformers", reason="transformers is not installed")
-    config = transformers.LlamaConfig(
+    config = transformers.AutoConfig.for_model(
+        family,
         num_hidden_layers=2,
         hidden_size=16,
         intermediate_size=32,
@@ -159,11 +161,12 @@ def test_language_model_with_keywords_and_a_structured_output():
         vocab_size=32,
         use_cache=False,
     )
-    step, plain = with_twin(transformers.LlamaForCausalLM(config), "70%")
+    step, plain = with_twin(transformers.AutoModelForCausalLM.from_config(config), "70%")
     tokens = torch.randint(32, (4, 64))
     outputs = []
 
     def train(model):
+        torch.manual_seed(1)
         outputs.append(model(input_ids=tokens, labels=tokens))
         outputs[-1].loss.backward()
 

@@ -5,7 +5,9 @@ import pytest
 pytest.importorskip("torch", reason="the torch extra is not installed")
 
 import copy
+import logging
 import pickle
+import warnings
 
 import torch
 from torch import nn
@@ -215,3 +217,20 @@ def test_backend_for_torch_compile():
         assert_identical(state_after_step(step, x), state_after_step(plain, x))
         step.zero_grad()
         assert_budget_holds(backend, lambda x=x: step(x).backward())
+
+
+def test_logging_and_warnings_do_not_break_the_graph():
+    logger = logging.getLogger(__name__)
+
+    def forward(self, x):
+        logger.info("a batch of %d", len(x))
+        logging.debug("through the root logger")
+        warnings.warn("an old way", FutureWarning, stacklevel=1)
+        return self.body(x)
+
+    step, plain = with_twin(Formula(forward, body=mlp()), "80%")
+    x = batch()
+    with pytest.warns(FutureWarning):
+        expected = state_after_step(plain, x)
+    torch.testing.assert_close(state_after_step(step, x), expected)
+    assert not torch._dynamo.config.ignore_logging_functions

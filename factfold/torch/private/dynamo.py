@@ -1,5 +1,7 @@
 """Dynamo's settings, errors and state."""
 
+import logging
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from torch._guards import TracingContext
 CAPTURE_LIMIT = 64
 CaptureLimitError = dynamo_errors.FailOnRecompileLimitHit
 TracingError = dynamo_errors.TorchDynamoException
+
+_LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
+_ADDED_BY_TRANSFORMERS = ("info_once", "warning_once", "warning_advice")
 
 
 def tracing_whole_graph() -> bool:
@@ -28,7 +33,18 @@ def dynamo_settings() -> Any:
         skip_nnmodule_hook_guards=False,
         specialize_float=True,
         allow_rnn=True,
+        ignore_logging_functions=torch._dynamo.config.ignore_logging_functions | _messengers(),
     )
+
+
+def _messengers() -> set[Any]:
+    """Functions that only log or warn. Library models call them, and each would break the graph."""
+    methods = vars(logging.Logger)
+    return {
+        warnings.warn,
+        *(getattr(logging, name) for name in _LOGGING),
+        *(methods[name] for name in _LOGGING + _ADDED_BY_TRANSFORMERS if name in methods),
+    }
 
 
 def backend_error(error: Exception) -> Exception | None:
