@@ -4,6 +4,7 @@ import pytest
 
 pytest.importorskip("torch", reason="the torch extra is not installed")
 
+import contextvars
 import copy
 import pickle
 
@@ -115,6 +116,15 @@ def test_named_nested_and_derived_dimensions_and_slices():
     assert step.plan.plan.shape == {"n": 50} and step.range_plan.uncovered is None
     with pytest.raises(ff.UsageError, match=r"must be 2\*n \+ 1, with n = 3"):
         step(x=data[:3, :4], extra={"y": [torch.randn(9)]})
+
+
+def test_repeated_calls_leave_no_context_variables_behind():
+    step, x = ranged(mlp(1), "100%"), torch.randn(4, 16)
+    counts = set()
+    for _ in range(3):
+        step(x).backward()
+        counts.add(len(contextvars.copy_context()))
+    assert len(counts) == 1
 
 
 def test_a_range_that_cannot_fit_names_a_shape():

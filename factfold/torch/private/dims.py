@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -46,6 +47,7 @@ def children(container: Any) -> list[Any] | None:
     return _pytree.tree_leaves(container, is_leaf=lambda member: member is not container)
 
 
+@cache  # One patch serves every call, as in `dynamo_settings`.
 def only_marked_sizes_vary() -> AbstractContextManager[Any]:
     """Keep Dynamo from making a size symbolic because it has seen it change."""
     patch: AbstractContextManager[Any] = torch._dynamo.config.patch(

@@ -2,11 +2,11 @@
 
 import logging
 import warnings
+from functools import cache
 from typing import Any
 
 import torch
 import torch._dynamo
-import torch._functorch.config
 from torch._dynamo import exc as dynamo_errors
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import TracingContext
@@ -26,6 +26,11 @@ def tracing_whole_graph() -> bool:
 
 def dynamo_settings() -> Any:
     """Settings under which a compiled step follows its module; they hold in this thread only."""
+    return _settings(frozenset(torch._dynamo.config.ignore_logging_functions | _messengers()))
+
+
+@cache  # Each patch leaves a context variable behind for good, and one can be entered many times.
+def _settings(ignored: frozenset[Any]) -> Any:
     return torch._dynamo.config.patch(
         recompile_limit=CAPTURE_LIMIT,
         accumulated_recompile_limit=1 << 30,
@@ -33,7 +38,7 @@ def dynamo_settings() -> Any:
         skip_nnmodule_hook_guards=False,
         specialize_float=True,
         allow_rnn=True,
-        ignore_logging_functions=torch._dynamo.config.ignore_logging_functions | _messengers(),
+        ignore_logging_functions=set(ignored),
     )
 
 
