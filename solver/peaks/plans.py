@@ -34,9 +34,7 @@ def shape_range(model: MemoryModel, given: Given = ()) -> ShapeRange:
     own = [fact for fact in graph.facts if free_variables(fact).keys() <= names]
     facts = _without_idle_signs([*own, *stated])
     shapes = ShapeRange.of(facts, {name: known[name] for name in names})
-    found = shapes.find()
-    if found.shape is None and found.certain:
-        raise UsageError(f"no shape meets the facts {shapes}: they contradict each other")
+    shapes.require_shapes()
     _refuse_negative_sizes(model, shapes)
     return shapes
 

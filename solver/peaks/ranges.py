@@ -149,6 +149,11 @@ class ShapeRange:
         points = np.array(rows, object).reshape(len(shapes), len(self.box))
         return [span.low for span in Evaluator(terms, self.box)(points, points)]
 
+    def require_shapes(self) -> None:
+        """Raise ``UsageError`` if the facts are proved to leave no shape."""
+        if self.find().verdict == "proved":
+            raise UsageError(f"no shape meets the facts {self}: they contradict each other")
+
     def require_bounds(self) -> None:
         """Raise ``UsageError`` unless every symbol has both bounds."""
         for name in self.unbounded:

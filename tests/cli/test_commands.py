@@ -1,5 +1,4 @@
 import json
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import factfold as ff
+from benchmarks.tables import schedule_checker
 from tests.cli.samples import BUFFERS, FUNCS, GRAPH, NODES
 
 
@@ -101,7 +101,7 @@ def test_halides_queries(factfold, shared):
 def test_the_reference_checker_accepts_resnet_at_80_percent(factfold, shared):
     path = shared / "data/graphs/resnet50_train.json"
     found = factfold("plan", path, "--budget", "80%", "--work-limit", 4_000_000, "--json").json
-    simulate = runpy.run_path(str(shared / "tools/check_schedule.py"))["simulate"]
+    simulate = schedule_checker(shared / "data")
     checked = simulate(json.loads(path.read_text()), found["schedule"], found["budget"])
     assert checked["valid"] and checked["overhead_pct"] <= 0.5
 

@@ -7,7 +7,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-import torch._dynamo
 import torch._functorch.config
 from torch import fx
 from torch._decomp import decompositions

@@ -6,8 +6,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-import torch._dynamo
-import torch._functorch.config
 from torch.utils import _python_dispatch
 from torch.utils.module_tracker import ModuleTracker
 

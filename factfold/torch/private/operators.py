@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch._dynamo
-import torch._functorch.config
 
 FUNCTIONAL_BATCH_NORM = torch.ops.aten._native_batch_norm_legit_functional.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default

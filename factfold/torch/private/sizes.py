@@ -7,8 +7,6 @@ from typing import Any
 
 import sympy
 import torch
-import torch._dynamo
-import torch._functorch.config
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.printers import PythonPrinter

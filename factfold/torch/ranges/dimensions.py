@@ -108,8 +108,7 @@ def _range_of(dimensions: Sequence[Dimension], given: Given) -> ShapeRange:
         facts.append(var(name, Sort.INT64) >= max(low, -((offset - 1) // scale)))
         facts += [] if high is None else [var(name, Sort.INT64) <= high]
     shapes = ShapeRange.of([*facts, *stated], sorts)
-    if shapes.find().verdict == "proved":
-        raise UsageError(f"no shape meets the facts {shapes}: they contradict each other")
+    shapes.require_shapes()
     shapes.require_bounds()
     return shapes
 

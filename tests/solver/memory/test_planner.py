@@ -1,6 +1,5 @@
 import json
 import pickle
-import runpy
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
@@ -8,6 +7,7 @@ from multiprocessing import get_context
 
 import pytest
 
+from benchmarks.tables import schedule_checker
 from factfold.ir import GraphBuilder, NotFoundError, UsageError, load_graph, tensor_type
 from factfold.solver import (
     BudgetError,
@@ -28,7 +28,7 @@ WORK = 5000
 @pytest.mark.parametrize("method", ["default", "sublinear"])
 def test_plans_agree_exactly_with_the_reference_checker(shared, method):
     path = shared / "data/graphs/fcn8_train.json"
-    check = runpy.run_path(str(shared / "tools/check_schedule.py"))["simulate"]
+    check = schedule_checker(shared / "data")
     found = plan(load_graph(path), "80%", keep_order=True, method=method, work_limit=WORK)
     checked = check(json.loads(path.read_text()), list(found.schedule), 10787836416)
     assert (checked["valid"], checked["keeps_order"], found.budget) == (True, True, 10787836416)
