@@ -4,6 +4,7 @@ import ast
 import csv
 import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,13 @@ def shape_queries(data: Path) -> list[tuple[Any, list[Any], bool]]:
     return queries
 
 
+@cache
+def _inert_class(name: str) -> type:
+    import sympy
+
+    return type(name, (sympy.Function,), {"is_integer": True})
+
+
 def _from_srepr(node: Any) -> Any:
     """Rebuild an expression exactly as written, with inert stand-ins for PyTorch's classes."""
     import sympy
@@ -44,7 +52,7 @@ def _from_srepr(node: Any) -> Any:
     operands = map(_from_srepr, node.args)
     if name in _FROM_SYMPY:
         return getattr(sympy, name)(*operands, evaluate=False)
-    return sympy.Function(name, integer=True)(*operands)
+    return _inert_class(name)(*operands)
 
 
 def _chain(steps: int, step: Callable[[Term, int], Term]) -> Term:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-__all__ = ["Displayable"]
-
 
 class Displayable:
     """Shown in notebooks by a renderer that the facade installs, so layers need no plotting."""

@@ -1,15 +1,7 @@
 """The errors that every layer shares. Each message says where, what and how to fix it."""
 
-__all__ = [
-    "EvaluationError",
-    "FactfoldError",
-    "FileError",
-    "LimitError",
-    "NotFoundError",
-    "ParseError",
-    "SortError",
-    "UsageError",
-]
+import sys
+import warnings
 
 
 class FactfoldError(Exception):
@@ -42,3 +34,11 @@ class LimitError(FactfoldError):
 
 class NotFoundError(FactfoldError):
     """The input was valid, but a search found no plan or placement for it."""
+
+
+def warn(message: str) -> None:
+    """Issue a ``UserWarning`` at the line that called into factfold."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("factfold."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

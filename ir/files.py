@@ -11,16 +11,6 @@ from typing import Any
 
 from .errors import FileError, LimitError
 
-__all__ = [
-    "MAX_FILE_BYTES",
-    "PathLike",
-    "check_format",
-    "read_json",
-    "read_text",
-    "write_json",
-    "write_text",
-]
-
 PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 1 << 30
 

@@ -4,8 +4,6 @@ from numbers import Integral, Real
 
 from .errors import UsageError
 
-__all__ = ["check_limits", "check_seed"]
-
 
 def check_limits(time_limit: object, work_limit: object = None) -> None:
     """Raise ``UsageError`` unless each limit is None or a number from 0 up."""

@@ -6,8 +6,6 @@ from fractions import Fraction
 
 from .errors import UsageError
 
-__all__ = ["format_bytes", "parse_budget", "parse_bytes"]
-
 _UNITS = {"": 1, "b": 1}
 for _power, _prefix in enumerate("kmgtp", start=1):
     _UNITS[f"{_prefix}b"] = 1000**_power

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 from factfold.ir import FactfoldError, NotFoundError
@@ -21,7 +22,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status: Exit = options.run(options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = lambda message, *_where, **_more: complain(message)
+            status: Exit = options.run(options)
         sys.stdout.flush()
     except FactfoldError as error:
         complain(error)
@@ -97,6 +101,7 @@ def _simplify_options(parser: argparse.ArgumentParser) -> None:
     _expression_options(parser)
     parser.add_argument("--effort", choices=["fast", "normal", "thorough"], default="normal")
     parser.add_argument("--explain", action="store_true", help="show each step and its reason")
+    parser.add_argument("--wrapping", action="store_true", help="keep machine arithmetic's values")
 
 
 def _specialize_options(parser: argparse.ArgumentParser) -> None:

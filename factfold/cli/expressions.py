@@ -51,7 +51,7 @@ def prove_command(options: Namespace) -> Exit:
 
 def simplify_command(options: Namespace) -> Exit:
     def solve(expression: str, given: list[str]) -> _Answer:
-        limits = {"effort": options.effort, "time_limit": options.time_limit}
+        limits = {key: getattr(options, key) for key in ("effort", "wrapping", "time_limit")}
         story = explain(expression, given, **limits) if options.explain else None
         result = story.result if story else simplify(expression, given, **limits)
         fields: dict[str, object] = {"result": str(result), "nodes": tree_size(result)}

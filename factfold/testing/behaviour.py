@@ -17,6 +17,7 @@ def assert_same_behaviour(
     functions: Mapping[str, Callable[..., Any]] | None = None,
     *,
     aliasing: bool = True,
+    tolerance: float = 0.0,
 ) -> None:
     """Run both graphs, each on its own copy of the arguments, and compare all that can be seen.
 
@@ -33,7 +34,7 @@ def assert_same_behaviour(
     if expected.keys() != found.keys():
         raise AssertionError(f"only one graph has {sorted(expected.keys() ^ found.keys())}")
     for place, old in expected.items():
-        if _contents(old) != _contents(found[place]):
+        if not agree(old, found[place], tolerance):
             raise AssertionError(f"{place} was {old!r}, and is now {found[place]!r}")
     arrays = [
         place for place, data in expected.items() if aliasing and isinstance(data, np.ndarray)
@@ -82,10 +83,21 @@ def _leaves(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield place, data
 
 
-def _contents(data: Any) -> object:
-    if isinstance(data, np.ndarray | np.generic):
-        return data.dtype, data.shape, data.tobytes()
-    return repr(data) if isinstance(data, float) else data
+def agree(old: Any, new: Any, tolerance: float) -> bool:
+    """Tell whether two results are the same bit for bit, or are floats within the tolerance."""
+    if not all(isinstance(each, np.ndarray | np.generic | float) for each in (old, new)):
+        return bool(type(old) is type(new) and old == new)
+    old, new = np.asarray(old), np.asarray(new)
+    if (old.dtype, old.shape) != (new.dtype, new.shape):
+        return False
+    if old.dtype.kind not in "fc":
+        return bool((old == new).all())
+    if tolerance:
+        return np.allclose(new, old, tolerance, tolerance, equal_nan=True)
+    # The bits of a NaN are not specified.
+    return bool(
+        np.where(old != old, np.nan, old).tobytes() == np.where(new != new, np.nan, new).tobytes()
+    )
 
 
 def _copies_of_arrays(inputs: Mapping[str, Any]) -> dict[int, Any]:

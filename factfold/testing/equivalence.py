@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
-from .behaviour import assert_same_behaviour
+from .behaviour import agree, assert_same_behaviour
 
 _POINTS = 64
 _FLOATS = [0.0, -0.0, 1.0, -1.5, 2.0, 0.1, 1e30, -1e-30, float("inf"), float("nan")]
@@ -46,6 +47,7 @@ def assert_equivalent(
     functions: Mapping[str, Callable[..., Any]] | None = None,
     domain: Sequence[int | range] | None = None,
     aliasing: bool = True,
+    tolerance: float = 0.0,
 ) -> None:
     """Raise ``AssertionError``, with the point, unless two terms, Funcs or graphs behave alike.
 
@@ -54,21 +56,27 @@ def assert_equivalent(
     terms the prover also looks for a counterexample. Funcs are realized over ``domain``.
 
     Graphs are run once on ``inputs``. Their outputs, their writes, their calls of ``functions``
-    and, with ``aliasing``, what shares memory must be the same.
+    and, with ``aliasing``, what shares memory must be the same. With a ``tolerance``, floats may
+    differ by that much, absolutely or as a share of their size.
 
     >>> assert_equivalent("x/2*2", "x", given="x % 2 == 0")
     >>> assert_equivalent("min(x, 1000)", "x", given="x <= 1001")
     Traceback (most recent call last):
     AssertionError: at {'x': 1001}: 1000 became 1001
     """
+    if not isinstance(tolerance, Real) or not tolerance >= 0:
+        raise UsageError(f"tolerance must be a number from 0 up, not {tolerance!r}")
     if isinstance(before, Graph) and isinstance(after, Graph):
-        assert_same_behaviour(before, after, inputs, functions, aliasing=aliasing)
+        assert_same_behaviour(
+            before, after, inputs, functions, aliasing=aliasing, tolerance=tolerance
+        )
     elif isinstance(before, Func) and isinstance(after, Func):
-        _compare_funcs(before, after, given, {**(inputs or {}), **(functions or {})}, domain)
+        supplied = {**(inputs or {}), **(functions or {})}
+        _compare_funcs(before, after, given, supplied, domain, tolerance)
     elif isinstance(before, Func | Graph) or isinstance(after, Func | Graph):
         raise UsageError(f"cannot compare a {type(before).__name__} with a {type(after).__name__}")
     else:
-        _compare_terms(before, after, given, inputs or {}, functions or {})
+        _compare_terms(before, after, given, inputs or {}, functions or {}, tolerance)
 
 
 def _compare_terms(
@@ -77,6 +85,7 @@ def _compare_terms(
     given: Given,
     inputs: Mapping[str, Any],
     functions: Mapping[str, Callable[..., Any]],
+    tolerance: float,
 ) -> None:
     old, facts = as_query(before, given)
     new = as_term(after, sorts=sorts_of(old, *facts))
@@ -88,11 +97,11 @@ def _compare_terms(
     if not (inputs or functions) and (found := Facts(facts).prove(old == new).counterexample):
         cases.insert(0, (found, stand_ins | found.functions))
 
-    def run(term: Term, point: Mapping[str, Any], table: Mapping[str, Any]) -> str:
-        return repr(evaluate(term, point, functions=table))
+    def run(term: Term, point: Mapping[str, Any], table: Mapping[str, Any]) -> list[Any]:
+        return [evaluate(term, point, functions=table)]
 
     for point, table in cases:
-        _compare(run, old, new, point, table)
+        _compare(run, old, new, point, table, tolerance)
 
 
 def _compare_funcs(
@@ -101,6 +110,7 @@ def _compare_funcs(
     given: Given,
     inputs: Mapping[str, Any],
     domain: Sequence[int | range] | None,
+    tolerance: float,
 ) -> None:
     parameters = list((before.parameters | after.parameters).values())
     facts = as_facts(given, sorts=sorts_of(*parameters))
@@ -109,22 +119,26 @@ def _compare_funcs(
     extents = domain or [range(-2, 4)] * len(before.variables)
     conditions = [fact for stage in before.stages for path, _ in stage.paths() for fact in path]
 
-    def run(func: Func, point: Mapping[str, Any], table: Mapping[str, Any]) -> str:
+    def run(func: Func, point: Mapping[str, Any], table: Mapping[str, Any]) -> list[Any]:
         try:
             result = func.realize(extents, {**table, **point})
         except SpecializationFailure as failure:
-            return f"the failure {str(failure)!r}"
-        arrays = result if isinstance(result, tuple) else [result]
-        return ", ".join(f"{array.dtype}{array.tolist()}" for array in arrays)
+            return [f"the failure {str(failure)!r}"]
+        return list(result) if isinstance(result, tuple) else [result]
 
     # The conditions lend their constants, so that the points fall on both sides of them.
     points = _points([*parameters, *conditions], facts, inputs, stand_ins)
-    if not any([_compare(run, before, after, point, table) for point in points]):  # noqa: C419
+    if not sum(_compare(run, before, after, point, table, tolerance) for point in points):
         run(before, {**dict.fromkeys(before.parameters, 0), **inputs}, table)  # Says what is wrong.
 
 
 def _compare(
-    run: Callable[..., str], before: object, after: object, point: Mapping[str, Any], table: object
+    run: Callable[..., list[Any]],
+    before: object,
+    after: object,
+    point: Mapping[str, Any],
+    table: object,
+    tolerance: float,
 ) -> bool:
     """Compare at one point, and tell whether ``before`` is defined there."""
     try:
@@ -134,12 +148,18 @@ def _compare(
     try:
         found = run(after, point, table)
     except EvaluationError as error:
-        if "overflows" in str(error):  # Signed overflow is assumed away, so rewrites may move it.
-            return True
-        found = f"an error: {error}"
-    if found != expected:
-        raise AssertionError(f"at {dict(point)}: {expected} became {found}")
+        found = [f"an error: {error}"]
+    pairs = zip(expected, found, strict=False)
+    if len(found) != len(expected) or not all(agree(a, b, tolerance) for a, b in pairs):
+        raise AssertionError(f"at {dict(point)}: {_shown(expected)} became {_shown(found)}")
     return True
+
+
+def _shown(results: Sequence[Any]) -> str:
+    return ", ".join(
+        f"{each.dtype}{each.tolist()}" if isinstance(each, np.ndarray) else str(each)
+        for each in results
+    )
 
 
 def _points(

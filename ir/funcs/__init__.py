@@ -3,18 +3,5 @@
 from .branching import Branching, Specialization, SpecializationFailure
 from .definition import Definition, Stage
 from .func import Func
-from .parser import load_funcs, parse_funcs, save_funcs
+from .parser import load_funcs, parse_funcs, parse_printed_funcs, save_funcs
 from .pipeline import as_pipeline
-
-__all__ = [
-    "Branching",
-    "Definition",
-    "Func",
-    "Specialization",
-    "SpecializationFailure",
-    "Stage",
-    "as_pipeline",
-    "load_funcs",
-    "parse_funcs",
-    "save_funcs",
-]

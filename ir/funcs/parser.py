@@ -7,7 +7,17 @@ from dataclasses import dataclass
 
 from ..errors import FactfoldError, ParseError, UsageError
 from ..files import PathLike, read_text, write_text
-from ..terms import Origin, Sort, Term, call_key, parse
+from ..terms import (
+    NON_FINITE,
+    Origin,
+    Sort,
+    Term,
+    call_key,
+    check_length,
+    parse,
+    strip_comments,
+    tokenize,
+)
 from ..terms.names import NAME_PATTERN, unquote_name
 from ..terms.tokens import declared_sorts
 from .definition import Definition
@@ -30,12 +40,14 @@ def parse_funcs(text: str, *, source: str = "<text>") -> dict[str, Func]:
     >>> funcs["f"].definition.specializations[0].definition.schedule.loops
     (Loop(name='x', kind='vectorize'),)
     """
-    lines = [_COMMENT.sub(r"\1", line).expandtabs(4) for line in re.split(r"\r\n?|\n", text)]
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    check_length(max(lines, key=len))
+    lines = strip_comments([_COMMENT.sub(r"\1", line).expandtabs(4) for line in lines], source)
     spans = [_Span(line, Origin(source, number)).stripped() for number, line in enumerate(lines, 1)]
     reader = _Reader([span for span in spans if span.text])
-    for span in reader.lines:
+    for index, span in enumerate(reader.lines):
         try:
-            reader.read(span)
+            reader.read(index)
         except FactfoldError as error:
             if str(error).startswith(f"{source}:{span.origin.line}:"):
                 raise
@@ -101,19 +113,22 @@ class _Reader:
         self.lines = lines
         self.funcs: dict[str, Func] = {}
         self.sorts: dict[str, Sort] = {}
-        self.declared = {line.origin.line: declared_sorts(line.text) for line in lines}
+        self.outputs: dict[str, Sort] = {}
+        self.version = FORMAT_VERSION
         # The Func being read, and its open definitions with the columns of their first lines.
         self.func: Func | None = None
         self.open: list[tuple[int, Definition]] = []
 
-    def read(self, line: _Span) -> None:
+    def read(self, index: int) -> None:
+        line = self.lines[index]
         while self.open and self.open[-1][0] >= line.origin.column:
             self.open.pop()
         if version := _VERSION.fullmatch(line.text):
             if not 1 <= int(version[1]) <= FORMAT_VERSION:
                 raise ParseError(f"this factfold reads format versions up to {FORMAT_VERSION}")
+            self.version = int(version[1])
         elif len((clauses := line.split(";"))[0].split("=")) > 1:
-            self._equation(line, [clause for clause in clauses if clause.text])
+            self._equation(index, [clause for clause in clauses if clause.text])
         elif re.match(r"external\s", line.text):
             self._external(line.cut(len("external")).stripped())
         elif any(clause.text for clause in clauses[1:]):
@@ -128,7 +143,9 @@ class _Reader:
         if func.name in self.funcs:
             raise UsageError(f"{func.name} is already defined")
         self.func = self.funcs[func.name] = func
-        self.sorts |= {call_key(name): sort for name, sort in func.outputs.items()}
+        outputs = {call_key(name): sort for name, sort in func.outputs.items()}
+        self.sorts |= outputs
+        self.outputs |= outputs
 
     def _external(self, rest: _Span) -> None:
         head, *types = rest.split(":")
@@ -137,7 +154,7 @@ class _Reader:
         self.open.clear()
         self._add(Func.external(name, [variable.name() for variable in variables], *sorts))
 
-    def _equation(self, line: _Span, clauses: list[_Span]) -> None:
+    def _equation(self, index: int, clauses: list[_Span]) -> None:
         head, *sides = clauses[0].split("=")
         if len(sides) > 1:
             raise ParseError(
@@ -145,7 +162,7 @@ class _Reader:
             )
         name, args = head.call()
         if not self.open:
-            self._start_stage(line, name)
+            self._start_stage(index, name, args)
         values = [self._term(value) for value in sides[0].split(",")]
         over, where = self._clauses(clauses[1:])
         if self.open:
@@ -164,17 +181,21 @@ class _Reader:
             raise UsageError(f"{name} needs a pure definition before an update")
         else:
             self._add(Func(name, [arg.name() for arg in args], values))
-        self.open.append((line.origin.column, self.funcs[name].stages[-1]))
+        self.open.append((self.lines[index].origin.column, self.funcs[name].stages[-1]))
 
-    def _start_stage(self, line: _Span, name: str) -> None:
-        """Gather the types that bare names have in the stage that starts at ``line``."""
-        self.sorts = {}
-        for later in (span for span in self.lines if span.origin.line >= line.origin.line):
-            if later is not line and later.origin.column <= line.origin.column:
-                break
-            self.sorts = self.declared[later.origin.line] | self.sorts
-        for func in self.funcs.values():
-            self.sorts |= {call_key(output): sort for output, sort in func.outputs.items()}
+    def _start_stage(self, index: int, name: str, args: list[_Span]) -> None:
+        """Gather the types that bare names have in the stage that starts at that line."""
+        end, column = index + 1, self.lines[index].origin.column
+        while end < len(self.lines) and self.lines[end].origin.column > column:
+            end += 1
+        texts = [line.text for line in self.lines[index:end]]
+        used = {unquote_name(token) for text in texts for token in tokenize(text) if token}
+        # Version 1 had no constants such as inf, so there these are names.
+        variables = used if self.version == 1 else {arg.text for arg in args}
+        self.sorts = dict.fromkeys(NON_FINITE.keys() & variables, Sort.INT32)
+        for text in reversed(texts):
+            self.sorts |= declared_sorts(text)
+        self.sorts |= {key: self.outputs[key] for key in map(call_key, used) if key in self.outputs}
         if name in self.funcs:
             self.sorts |= self.funcs[name].definition.scope.sorts
 
@@ -224,3 +245,8 @@ def _message(operands: list[_Span]) -> str:
         except ValueError:
             pass
     raise ParseError('specialize_fail takes one message in double quotes, as in "too small"')
+
+
+def parse_printed_funcs(text: str) -> dict[str, Func]:
+    """Read what ``str(func)`` wrote in any release. There, a bare ``inf`` is always a name."""
+    return parse_funcs(f"version 1\n{text}")

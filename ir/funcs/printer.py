@@ -8,7 +8,7 @@ from ..terms.names import quote_name
 from .definition import Definition, Stage
 from .func import Func
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDENT = "    "
 
 

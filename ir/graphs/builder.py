@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from ..funcs import Func
-from ..terms import Sort, Term, as_term, const, var
+from ..terms import Sort, Term, as_term, const, var, warn_if_python_bool
 from .aliasing import Annotation
 from .drafting import Draft
 from .errors import GraphError
@@ -17,7 +17,7 @@ from .inference import Inferred, as_attributes, infer, infer_if, infer_loop
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Link, Need, Value
 from .operators import find_operator, is_repeatable, opaque_operator
 from .ordering import settle_updates
-from .sizes import ZERO, Size, size, total
+from .sizes import ZERO, Size, as_cost, size, total
 from .types import ListType, TensorType, ValueType, tensor_type, without_layout
 from .validation import require_version
 
@@ -60,7 +60,9 @@ class GraphBuilder:
     def assume(self, *facts: Term | str) -> None:
         """State facts about the symbols. Analyses rely on them, and every run checks them."""
         self._require_top_level("assume")
-        for fact in map(self._condition, facts):
+        for stated in facts:
+            warn_if_python_bool(stated, "fact")
+            fact = self._condition(stated)
             self._draft.use([fact])
             self._facts[fact] = None
 
@@ -126,7 +128,7 @@ class GraphBuilder:
         name: str | None = None,
         output_names: Sequence[str] | None = None,
         annotation: Annotation | str = "",
-        cost: Size = 0,
+        cost: Size | float = 0,
         workspace: Size = 0,
         random: bool = False,
         side_effects: bool = False,
@@ -144,7 +146,7 @@ class GraphBuilder:
             opaque_operator(operator, parsed, random, side_effects, repeats),
             tuple(inputs),
             as_attributes(attributes),
-            Inferred(tuple(types), size(cost), size(workspace)),
+            Inferred(tuple(types), as_cost(cost), size(workspace)),
             name,
             links=tuple(Link(value, Need.ORDER) for value in after),
             output_names=output_names,

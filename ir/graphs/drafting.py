@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import LimitError
 from ..terms import Op, Sort, Term, var
-from .errors import GraphError
+from .errors import GraphError, outside_block
 from .inference import Inferred
 from .nodes import MAX_NESTING, Block, Link, Need, Node, Value
 from .operators import Operator
@@ -81,7 +81,7 @@ class Draft:
         for term in terms:
             for name, sort in symbols_in(term):
                 if name in self._expired:
-                    raise GraphError(f"the symbol {name!r} is used outside the block that binds it")
+                    raise outside_block(name)
                 if name not in self.sorts:
                     self.declared.append(var(self.names.claim(name), sort))
                 declare(self.sorts, name, sort)

@@ -15,3 +15,7 @@ def unknown_name(where: str, kind: str, name: object, known: Iterable[str]) -> G
     close = difflib.get_close_matches(str(name)[:200], list(islice(known, 5000)), n=1)
     hint = f"; did you mean {close[0]!r}?" if close else ""
     return GraphError(f"{where} has no {kind} named {name!r}{hint}")
+
+
+def outside_block(symbol: str) -> GraphError:
+    return GraphError(f"the symbol {symbol!r} is used outside the block that binds it")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import base64
 import binascii
 import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..terms import Sort, Term, as_size, as_sort, parse
 from .errors import GraphError, unknown_name
-from .sizes import size
+from .sizes import as_cost, size
 from .types import (
     ListType,
     ObjectType,
@@ -23,6 +24,9 @@ from .types import (
 )
 
 _REQUIRED = object()
+# What people and spreadsheets write for a missing number. Each would also read as an expression.
+_PLACEHOLDER = re.compile(r"#?n/?a|n\.a\.?|nan|none|null|nil|tbd|unknown|missing|inf|[-?]*")
+_DECIMAL = re.compile(r"[0-9]*\.[0-9]+(?:e[+-]?[0-9]+)?|[0-9]+e[+-]?[0-9]+")
 _KINDS = {
     str: "text",
     list: "a list",
@@ -84,7 +88,15 @@ class Decoder:
             raise GraphError(f"an expression must be text, not {shown(text)}")
         return parse(text, sorts=self.sorts, default=Sort.INT64)
 
+    def cost(self, entry: Any) -> Term:
+        if isinstance(entry, str) and _DECIMAL.fullmatch(entry.strip().lower()):
+            entry = float(entry)
+        return as_cost(entry) if isinstance(entry, float) else self.size(entry, "cost")
+
     def size(self, entry: Any, what: str, *, signed: bool = False) -> Term:
+        if isinstance(entry, str) and _PLACEHOLDER.fullmatch(entry.strip().lower()):
+            if not self.sorts.keys() >= set(entry.split("/")):
+                raise GraphError(f"{what!r} is {shown(entry)}, which is not a number")
         if isinstance(entry, float) and entry.is_integer():
             entry = int(entry)
         if type(entry) not in (int, str):

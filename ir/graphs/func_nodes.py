@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..funcs import Func, as_pipeline, parse_funcs
+from ..funcs import Func, as_pipeline, parse_printed_funcs
 from ..terms import Sort, Term, cast, const, free_variables, substitute, var
 from .errors import GraphError
 from .nodes import Attributes, Node, Value
@@ -41,7 +41,7 @@ def change_funcs(
 
     ``facts`` hold of the graph's symbols; ``given`` is what they say of the Funcs' parameters.
     """
-    funcs = parse_funcs(node.attributes["source"])
+    funcs = parse_printed_funcs(node.attributes["source"])
     parameters = {name: p for func in funcs.values() for name, p in func.parameters.items()}
     given = [_apart(fact) for fact in facts]
     for name, argument in node.attributes["parameters"]:

@@ -28,7 +28,7 @@ class Hazards:
         self.waits_for: dict[int, list[int]] = {}
         self._parents: dict[str, str] = {}
         self._last_writes: dict[str, int] = {}
-        if any(node.written or _is_ordered(node) for node in walk(nodes)):
+        if any(node.written or is_ordered(node) for node in walk(nodes)):
             for node in walk(nodes):
                 self._merge_classes(node)
             self._scan(nodes)
@@ -53,7 +53,7 @@ class Hazards:
                     self._last_writes[storage] = position
                 else:
                     readers.setdefault(storage, []).append(position)
-            if any(map(_is_ordered, inner)):
+            if any(map(is_ordered, inner)):
                 self.waits_for[position] += last_effect
                 last_effect = [position]
 
@@ -106,7 +106,7 @@ class Hazards:
         return name
 
 
-def _is_ordered(node: Node) -> bool:
+def is_ordered(node: Node) -> bool:
     """Whether it acts on the world; an opaque random node draws from one shared generator."""
     return node.operator.side_effects or (node.operator.random and node.operator.opaque)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -13,7 +14,7 @@ from .errors import GraphError
 from .graph import is_built_in
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Node, Value, walk
 from .operators import Operator
-from .sizes import ONE, ZERO, differ, larger, same_size, size, times, total
+from .sizes import ONE, ZERO, as_cost, differ, larger, same_size, size, times, total
 from .symbols import symbols_in
 from .types import TensorType, ValueType, tensor_type, terms_of_type, without_layout
 
@@ -82,7 +83,7 @@ def _infer(
     results = tuple(_placed(operator, index, kind) for index, kind in enumerate(listed))
     cost = (operator.cost or elements_moved)(types, results)
     workspace = ZERO if operator.workspace is None else size(operator.workspace(types, results))
-    return Inferred(results, size(cost), workspace)
+    return Inferred(results, as_cost(cost), workspace)
 
 
 _infer_cached = lru_cache(maxsize=1 << 14)(_infer)
@@ -153,8 +154,10 @@ def _local_symbols(blocks: Sequence[Block]) -> set[str]:
 
 
 def _cost(block: Block, local: set[str]) -> Term:
-    """Estimate one run of a block, taking the symbols that only it knows as 1."""
-    cost = total(node.cost for node in block.nodes)
+    """Estimate one run of a block, rounded up, taking the symbols that only it knows as 1."""
+    costs = [node.cost for node in block.nodes]
+    fractions = math.ceil(sum(cost.payload for cost in costs if cost.sort.is_float))
+    cost = total([*(cost for cost in costs if not cost.sort.is_float), fractions])
     unknown = {name: ONE for name, _ in symbols_in(cost) if name in local}
     return substitute(cost, unknown) if unknown else cost
 

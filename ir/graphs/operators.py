@@ -15,7 +15,7 @@ from .sizes import Size
 from .types import ValueType
 
 ShapeRule: TypeAlias = Callable[..., "ValueType | Sequence[ValueType]"]
-CostRule: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Size]
+CostRule: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Size | float]
 
 _registered: dict[str, Operator] = {}
 

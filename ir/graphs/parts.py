@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -48,11 +48,14 @@ class PartAssignment:
         return f"<PartAssignment: {counts} nodes, {len(self.crossings)} crossings>"
 
 
-def assign_parts(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> PartAssignment:
+def assign_parts(
+    graph: Graph, parts: Sequence[Sequence[ValueRef]], effects: Collection[str] = ()
+) -> PartAssignment:
     """Give each node to the first part that needs it, and order the nodes by priority.
 
     A part also needs the in-place writes that its values observe, and the readers that those
-    writes would disturb, so that the parts compute what the whole graph does.
+    writes would disturb, so that the parts compute what the whole graph does. The nodes named in
+    ``effects`` run in any case: in the last part, unless an earlier one needs them.
 
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
@@ -61,8 +64,11 @@ def assign_parts(graph: Graph, parts: Sequence[Sequence[ValueRef]]) -> PartAssig
     (('x', 'y'), ('z',))
     """
     outputs = _resolve(graph, parts)
-    nodes = settle_updates(_reach(graph, outputs))
-    while len(part_of := _earliest_need(nodes, outputs, hazards := Hazards(nodes))) < len(nodes):
+    nodes = settle_updates(_reach(graph, outputs, effects))
+    while True:
+        hazards = Hazards(nodes)
+        if len(part_of := _earliest_need(nodes, outputs, hazards, effects)) == len(nodes):
+            break
         # A write seemed to be observed only through an alias made by a node that never runs.
         nodes = tuple(node for position, node in enumerate(nodes) if position in part_of)
     updates, predecessors = Updates(nodes), all_predecessors(nodes, hazards)
@@ -135,7 +141,7 @@ def _needed(node: Node, producers: Mapping[str, int]) -> list[int]:
     return [producers[value.name] for value, need in node.needs() if need is not Need.ORDER]
 
 
-def _reach(graph: Graph, outputs: list[list[Value]]) -> list[Node]:
+def _reach(graph: Graph, outputs: list[list[Value]], effects: Collection[str]) -> list[Node]:
     """Return the nodes that run, and append each part's extra dependencies to its outputs."""
     nodes, hazards = graph.nodes, Hazards(graph.nodes)
     producers = producer_positions(nodes)
@@ -151,12 +157,16 @@ def _reach(graph: Graph, outputs: list[list[Value]]) -> list[Node]:
     def visit(value: Value) -> list[Value]:
         if value.name not in producers:
             raise GraphError(f"{value.name!r} is inside a block; ask for the block's result")
-        starts = [producers[value.name], *hazards.last_write(value)]
+        return spread([producers[value.name], *hazards.last_write(value)])
+
+    def spread(starts: Iterable[int]) -> list[Value]:
         found = sorted(_spread(starts, neighbours, reached, 0))
         return [extra for position in found for extra in extras.get(position, ())]
 
     for values in outputs:
         pending = [extra for value in values for extra in visit(value)]
+        if values is outputs[-1]:
+            pending += spread(i for i, node in enumerate(nodes) if node.name in effects)
         for extra in pending:  # The list grows as the walk goes on.
             if producers[extra.name] not in reached:
                 values.append(extra)
@@ -165,7 +175,10 @@ def _reach(graph: Graph, outputs: list[list[Value]]) -> list[Node]:
 
 
 def _earliest_need(
-    nodes: Sequence[Node], outputs: Sequence[Sequence[Value]], hazards: Hazards
+    nodes: Sequence[Node],
+    outputs: Sequence[Sequence[Value]],
+    hazards: Hazards,
+    effects: Collection[str],
 ) -> dict[int, int]:
     producers = producer_positions(nodes)
 
@@ -179,6 +192,8 @@ def _earliest_need(
             i for value in values for i in (producers[value.name], *hazards.last_write(value))
         ]
         _spread(starts, neighbours, part_of, part)
+    left = (position for position, node in enumerate(nodes) if node.name in effects)
+    _spread(left, neighbours, part_of, len(outputs) - 1)
     return part_of
 
 

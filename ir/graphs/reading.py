@@ -171,7 +171,7 @@ class _Reader:
         cost, workspace = (ZERO, ZERO) if inferred is None or "types" in fields else inferred[1:]
         return Inferred(
             types,
-            decoder.size(fields["cost"], "cost") if "cost" in fields else cost,
+            decoder.cost(fields["cost"]) if "cost" in fields else cost,
             decoder.size(fields["workspace"], "workspace") if "workspace" in fields else workspace,
         )
 

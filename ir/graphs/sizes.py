@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ from ..terms import (
     inline_lets,
     rebuild,
 )
+from .errors import GraphError
 
 Size: TypeAlias = Term | int | str
 _Polynomial: TypeAlias = dict[tuple[Term, ...], int]
@@ -47,6 +49,15 @@ def _constant(number: int) -> Term:
 def known(term: Term) -> int | None:
     """Return a constant size's value, and None for any other."""
     return term.payload if term.op is Op.CONST and isinstance(term.payload, int) else None
+
+
+def as_cost(amount: Any) -> Term:
+    """Return a cost: a size, or a float64 constant for a fraction such as 0.5 milliseconds."""
+    if not isinstance(amount, float):
+        return size(amount)
+    if not 0 <= amount < math.inf:
+        raise GraphError(f"a cost must be a finite number from 0 up, not {amount}")
+    return size(int(amount)) if amount.is_integer() else const(amount)
 
 
 def size_text(term: Term) -> str:

@@ -18,7 +18,7 @@ from .operators import Operator, is_in_built_in_table
 from .sizes import ZERO, known, size_text
 from .types import ListType, ScalarType, TensorType, TupleType, ValueType, tensor_type
 
-VERSION = 1
+VERSION = 2
 
 
 def encode_graph(graph: Graph, *, for_hash: bool = False) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _node(node: Node, for_hash: bool) -> dict[str, Any]:
     stated = Inferred(tuple(value.type for value in node.outputs), node.cost, node.workspace)
     if for_hash or not _is_implied(node, stated):
         fields["types"] = [_type(kind) for kind in stated.types]
-        fields["cost"] = _size(node.cost)
+        fields["cost"] = node.cost.payload if node.cost.sort.is_float else _size(node.cost)
         fields |= {} if node.workspace is ZERO else {"workspace": _size(node.workspace)}
     if _names(node.outputs) != [node.name]:
         fields["outputs"] = _names(node.outputs)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..errors import SortError, UsageError
+from ..errors import SortError, UsageError, warn
 from .build import cast, const, is_operand
+from .intrinsics import is_typed_per_call
 from .names import call_key
 from .ops import Op
 from .parser import parse
@@ -84,6 +85,8 @@ def as_query(
     assumptions of SymPy symbols are added to the facts.
     """
     items = [expr, *_listed(given)]
+    for fact in items[1:]:
+        warn_if_python_bool(fact, "fact")
     if len(items) == 1 and not sorts and not is_sympy(expr):
         term = as_term(expr, default=default)
         if term.variable_sort_count > 1:
@@ -95,11 +98,12 @@ def as_query(
         if isinstance(item, str):
             known = declared_sorts(item) | known
     assumptions: list[Term] = []
+    symbols: dict[str, Any] = {}
     for index, item in enumerate(items):
         if is_sympy(item):
             from .sympy_import import import_sympy
 
-            imported, assumed = import_sympy(item, known, integers_are_int64=True)
+            imported, assumed = import_sympy(item, known, integers_are_int64=True, symbols=symbols)
             items[index] = imported
             _record_sorts(known, [imported, *assumed])
             assumptions += assumed
@@ -114,6 +118,16 @@ def as_query(
     return term, tuple(dict.fromkeys([*facts, *assumptions]))
 
 
+def warn_if_python_bool(value: object, role: str) -> None:
+    """Warn of a claim or fact that Python has already decided, which is rarely what was meant."""
+    if type(value).__name__ == "bool":  # NumPy's has the same name.
+        warn(
+            f"this {role} is the Python value {value}, not a condition. The likely cause is 'not', "
+            "'and' or 'or' on a term, or == on SymPy: write ~, & and |, or sympy.Eq. For a "
+            f"constant, write const({value})"
+        )
+
+
 def _listed(given: Any) -> list[Any]:
     if given is None:
         return []
@@ -125,7 +139,7 @@ def _listed(given: Any) -> list[Any]:
 
 def _record_sorts(sorts: dict[str, Sort], terms: Iterable[Term]) -> None:
     for term in postorder(*map(inline_lets, terms)):
-        if term.op is Op.VAR or term.op is Op.CALL:
+        if term.op is Op.VAR or (term.op is Op.CALL and not is_typed_per_call(term.payload)):
             key = term.payload if term.op is Op.VAR else call_key(term.payload)
             if sorts.setdefault(key, term.sort) is not term.sort:
                 raise SortError(

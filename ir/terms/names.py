@@ -20,6 +20,12 @@ SPECIAL_FLOATS = {
     for name, value in (("inf", math.inf), ("neg_inf", -math.inf), ("nan", math.nan))
     for sort in (Sort.FLOAT32, Sort.FLOAT64)
 }
+# How Halide prints constants that are not finite. The float16 ones have no value here.
+NON_FINITE = {
+    name + suffix: (value, sort)
+    for name, value in (("inf", math.inf), ("nan", math.nan))
+    for suffix, sort in (("", Sort.FLOAT64), ("f", Sort.FLOAT32), ("h", None))
+}
 HINTS = frozenset({"likely", "likely_if_innermost"})
 KEYWORDS = frozenset({"let", "in", "true", "false", *SORT_NAMES})
 BUILT_IN = frozenset({"clamp", "reinterpret", *INTRINSICS, *SPECIAL_FLOATS, *HINTS})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..errors import FactfoldError, ParseError, SortError, UsageError
 from . import build
+from .intrinsics import TYPE_PATTERN, is_typed_per_call
 from .names import (
     ABBREVIATION,
     BUILT_IN,
@@ -13,11 +14,12 @@ from .names import (
     INTRINSICS,
     KEYWORDS,
     NAME_PATTERN,
+    NON_FINITE,
     SPECIAL_FLOATS,
     call_key,
     unquote_name,
 )
-from .ops import Op
+from .ops import COMPARISONS, Op
 from .sorts import SORT_NAMES, Sort
 from .term import Operand, Term
 from .tokens import Origin, declared_sorts, point_at, read_number, tokenize
@@ -38,6 +40,7 @@ _INFIX = {sign: (rank, op) for rank, level in enumerate(_LEVELS, 2) for sign, op
 # Ranks below and above the infix ones. Only its closing token ends something that is _OPEN.
 _OPEN, _LET_BODY, _PREFIX = 0, 1, 20
 _NAME = re.compile(NAME_PATTERN)
+_TYPE = re.compile(TYPE_PATTERN)
 _ADVICE = {"=": "==", "and": "&&", "or": "||", "?": "select(c, a, b)"}
 
 
@@ -96,6 +99,7 @@ class _Parser:
     def __init__(self, tokens: list[str], sorts: dict[str, Sort], default: Sort) -> None:
         self.tokens = [*tokens, "", "", ""]  # Looking ahead then needs no bounds check.
         self.sorts = sorts
+        self.declared = NON_FINITE.keys() & sorts.keys()
         self.default = default
         self.next = 0
         self.blamed = 0
@@ -138,6 +142,8 @@ class _Parser:
             self.pending.append((_OPEN, None, at))
             at += 1
         token, self.blamed, self.next = tokens[at], at, at + 1
+        if tokens[at + 1] == ")" and tokens[at - 1] == "(" and token[:1] in "uibf":
+            self._refuse_unknown_type(at)
         if token in self.leaves and tokens[at + 1] != "(" and not self.scopes:
             self.operands.append(self.leaves[token])
             return True
@@ -159,6 +165,12 @@ class _Parser:
         elif token != "+":
             raise ParseError(f"expected an expression, found {_shown(token)}")
         return False
+
+    def _refuse_unknown_type(self, at: int) -> None:
+        """Without this, ``(float16)-x`` would read as a subtraction from a variable."""
+        token, is_argument = self.tokens[at], at > 1 and _is_name(self.tokens[at - 2])
+        if _TYPE.fullmatch(token) and token not in SORT_NAMES and not is_argument:
+            raise SortError(f"the type {token} is not supported: use {', '.join(SORT_NAMES)}")
 
     def _read_literal(self, token: str) -> bool:
         if token == "-" and _is_number(self.tokens[self.next]):
@@ -202,11 +214,20 @@ class _Parser:
             if prefix not in (None, scope[-1].sort):
                 raise SortError(f"let binds {token} as {scope[-1].sort}, not {prefix}")
             self.operands.append(scope[-1])
+        elif token in NON_FINITE and not self._is_declared(token, prefix):
+            value, sort = NON_FINITE[token]
+            if sort is None:
+                raise SortError(f"float16 is not supported: use float32, as in {token[:-1]}f")
+            self.operands.append(build.const(value, sort))
         else:
             name = unquote_name(token)
             self.leaves[token] = build.var(name, self._sort_of(name, prefix, self.default))
             self.operands.append(self.leaves[token])
         return True
+
+    def _is_declared(self, name: str, prefix: Sort | None) -> bool:
+        """Whether a name such as ``inf`` is a variable here, as it always is in a size."""
+        return prefix is not None or name in self.declared or self.default is Sort.INT64
 
     def _sort_of(self, key: str, prefix: Sort | None, otherwise: Sort) -> Sort:
         sort = self.sorts.setdefault(key, prefix or otherwise)
@@ -280,6 +301,8 @@ class _Parser:
     def _build(self, op: Op, operands: tuple[Operand, ...]) -> Term:
         # Only a literal beside a term of an operator that unifies them takes that term's type.
         unified = operands[-2:] if op is not Op.SHL and op is not Op.SHR else ()
+        if op in COMPARISONS and _is_chained(op, *operands):
+            raise SortError("comparisons do not chain: join them with &&, as in 0 <= x && x < 4")
         if op is Op.AND or op is Op.OR or Term in map(type, unified):
             return build.apply(op, *operands)
         return build.apply(op, *map(self._typed, operands))
@@ -287,9 +310,10 @@ class _Parser:
     def _call(self, token: str, prefix: Sort | None, args: list[Operand]) -> Term:
         if token not in BUILT_IN and token not in SORT_NAMES:
             name, terms = unquote_name(token), [self._typed(arg) for arg in args]
-            return build.call(
-                name, *terms, sort=self._sort_of(call_key(name), prefix, self.default)
-            )
+            if is_typed_per_call(name) and call_key(name) not in self.sorts:
+                return build.call(name, *terms, sort=prefix or self.default)
+            sort = self._sort_of(call_key(name), prefix, self.default)
+            return build.call(name, *terms, sort=sort)
         term = self._built_in(token, prefix, args)
         if prefix not in (None, term.sort):
             raise SortError(f"this gives {term.sort}; to convert it, write {prefix}({token}(...))")
@@ -327,3 +351,13 @@ def _scope_key(token: str) -> str:
     return (
         f"\n{token}" if token[0] == "$" and ABBREVIATION.fullmatch(token) else unquote_name(token)
     )
+
+
+def _is_chained(op: Op, *operands: Operand) -> bool:
+    """Tell whether a comparison has another on one side and a number on the other."""
+    for inner, other in (operands, operands[::-1]):
+        if isinstance(inner, Term) and inner.op in COMPARISONS:
+            # A bare 0 or 1 beside == or != stands for a truth value.
+            is_truth = not isinstance(other, Term) and other in (0, 1) and op in (Op.EQ, Op.NE)
+            return not is_truth and getattr(other, "sort", None) is not Sort.BOOL
+    return False

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from . import walk
-from .names import quote_name
+from .names import NON_FINITE, quote_name
 from .ops import Op
 from .sorts import Sort
 from .term import Term
@@ -70,7 +70,8 @@ def _layout(term: Term, is_argument: bool, default: Sort) -> list[_Piece]:
     if op is Op.CONST:
         return [_float(term) if term.sort.is_float else f"{prefix}{int(term.payload)}"]
     if op is Op.VAR:
-        return [prefix + quote_name(term.payload)]
+        reads_as_float = not prefix and default is not Sort.INT64 and term.payload in NON_FINITE
+        return [f"`{term.payload}`" if reads_as_float else prefix + quote_name(term.payload)]
     if op is Op.LET:
         return [
             f"(let {quote_name(term.payload)} = ",

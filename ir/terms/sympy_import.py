@@ -1,14 +1,17 @@
 """SymPy to terms. PyTorch's shape classes are known by name, so torch is never imported."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
 import sympy
+from sympy.core.function import AppliedUndef
 
 from ..errors import FactfoldError, SortError, UsageError
 from .build import all_of, any_of, apply, call, cast, const, select, var
+from .intrinsics import IS_PRIME
 from .names import call_key
 from .ops import Op
 from .ratios import Ratio, combine
@@ -22,6 +25,7 @@ _Value = Ratio | Term
 _ZERO, _ONE = Ratio(0), Ratio(1)
 _RELATIONS = {"==": Op.EQ, "!=": Op.NE, "<": Op.LT, "<=": Op.LE, ">": Op.GT, ">=": Op.GE}
 _ASSUMPTIONS: dict[str, Callable[[Term], Term]] = {
+    "zero": lambda x: x == 0,
     "positive": lambda x: x > 0,
     "negative": lambda x: x < 0,
     "nonnegative": lambda x: x >= 0,
@@ -85,16 +89,20 @@ _CHOICES = ("Where", "Select")
 
 
 def import_sympy(
-    root: Any, sorts: Mapping[str, Sort], *, integers_are_int64: bool
+    root: Any,
+    sorts: Mapping[str, Sort],
+    *,
+    integers_are_int64: bool,
+    symbols: dict[str, Any] | None = None,
 ) -> tuple[Term, list[Term]]:
     """Return the term for ``root`` and the facts that its symbols' assumptions state.
 
     ``sorts`` gives the types of symbols that have none, and, unless ``integers_are_int64``, of
-    integer ones too.
+    integer ones too. The expressions of one query share one table of ``symbols``.
     """
     if not isinstance(root, sympy.Basic):
         raise UsageError(f"expected a SymPy expression, not {type(root).__name__}")
-    importer = _Importer(sorts, integers_are_int64)
+    importer = _Importer(sorts, integers_are_int64, {} if symbols is None else symbols)
     done: dict[tuple[int, bool], _Value] = {}
     stack = [(root, False)]
     while stack:
@@ -112,7 +120,7 @@ def import_sympy(
 
 def _operands(node: Any) -> list[tuple[Any, bool]]:
     """Return each operand of ``node`` with whether it is used as a condition."""
-    name = type(node).__name__
+    name = "" if isinstance(node, AppliedUndef) else type(node).__name__
     if name == "Piecewise":
         return [(part, index == 1) for pair in node.args for index, part in enumerate(pair.args)]
     return [
@@ -160,10 +168,12 @@ def _sum(addends: list[Ratio]) -> Ratio:
 
 
 class _Importer:
-    def __init__(self, sorts: Mapping[str, Sort], integers_are_int64: bool) -> None:
+    def __init__(
+        self, sorts: Mapping[str, Sort], integers_are_int64: bool, symbols: dict[str, Any]
+    ) -> None:
         self.sorts = sorts
         self.integers_are_int64 = integers_are_int64
-        self.symbols: dict[str, Any] = {}
+        self.symbols = symbols
         self.facts: list[Term] = []
 
     def convert(self, node: Any, values: list[_Value], is_condition: bool) -> _Value:
@@ -178,6 +188,10 @@ class _Importer:
         name = type(node).__name__
         if node.is_Symbol:
             return self._symbol(node, is_condition)
+        if isinstance(node, AppliedUndef):
+            self._register(call_key(name), node.func)
+            sort = self._sort_of(call_key(name), node)
+            return self._assumed(node, call(name, *map(_term, values), sort=sort))
         if node.is_Rational:
             return Ratio(int(node.p), int(node.q))
         if node.is_Float:
@@ -208,9 +222,7 @@ class _Importer:
         if node.is_Pow and node.exp.is_Integer:
             raised = _float(values[0]) ** abs(int(node.exp))
             return raised if node.exp >= 0 else 1 / raised
-        if isinstance(node, sympy.core.function.AppliedUndef):
-            sort = self._sort_of(call_key(name), node)
-            return _value(call(name, *map(_term, values), sort=sort))
+
         needs = " without a last, always true, case" if name == "Piecewise" else ""
         raise UsageError(f"SymPy's {name}{needs} has no counterpart among terms")
 
@@ -228,17 +240,40 @@ class _Importer:
     def _symbol(self, node: Any, is_condition: bool) -> _Value:
         name = f"{node.name}${node.dummy_index}" if node.is_Dummy else node.name
         term = var(name, self._sort_of(name, node, Sort.BOOL if is_condition else None))
-        if self.symbols.setdefault(name, node) != node:
-            raise UsageError(f"two different SymPy symbols are named {name!r}: rename one")
+        self._register(name, node)
+        return self._assumed(node, term)
+
+    def _register(self, key: str, symbol: Any) -> None:
+        if self.symbols.setdefault(key, symbol) != symbol:
+            raise UsageError(f"two different SymPy symbols are named {key!r}: rename one")
+
+    def _assumed(self, node: Any, term: Term) -> _Value:
         if term.sort is not Sort.BOOL:
-            stated = (fact for key, fact in _ASSUMPTIONS.items() if getattr(node, f"is_{key}"))
-            if strongest := next(stated, None):
-                self.facts.append(strongest(term))
-            if node.is_even or node.is_odd:
-                self.facts.append(apply(Op.MOD, term, 2) == int(bool(node.is_odd)))
-            if node.is_prime or node.is_composite:
-                self.facts.append(term >= (2 if node.is_prime else 4))
+            self.facts += _assumptions(node, term)
         return _value(term)
+
+
+def _assumptions(node: Any, term: Term) -> Iterator[Term]:
+    """Yield facts that together say all that SymPy assumes of a symbol or a call."""
+    stated = (fact for key, fact in _ASSUMPTIONS.items() if getattr(node, f"is_extended_{key}", 0))
+    if strongest := _ASSUMPTIONS["zero"] if node.is_zero else next(stated, None):
+        yield strongest(term)
+    if term.sort.is_float:
+        yield from [abs(term) < math.inf] if node.is_finite else []
+        return
+    if node.is_even or node.is_odd:
+        yield apply(Op.MOD, term, 2) == int(bool(node.is_odd))
+    if node.is_prime or node.is_composite:
+        yield term >= (2 if node.is_prime else 4)
+    if node.is_nonpositive:
+        return  # SymPy then derives that it is neither prime nor composite.
+    # Trial division up to 7 is exact below 11*11, so small counterexamples need no luck.
+    sieved = all_of((term == p) | (apply(Op.MOD, term, p) != 0) for p in (2, 3, 5, 7))
+    is_prime = (term >= 2) & sieved & ((term < 121) | call(IS_PRIME, term, sort=Sort.BOOL))
+    if node.is_prime is not None:
+        yield is_prime if node.is_prime else ~is_prime
+    if node.is_composite is False and not node.is_prime:
+        yield (term < 4) | is_prime
 
 
 def _exactly(node: Any, ratios: list[Ratio]) -> _Value | None:

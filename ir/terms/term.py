@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from ..display import Displayable
 from ..errors import SortError
 from ..interning import InternTable
+from .intrinsics import is_intrinsic, is_scalar_function
 from .ops import Op
 from .sorts import Sort
 
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 Scalar: TypeAlias = bool | int | float
 Operand: TypeAlias = "Term | Scalar"
 
-_VAR, _LET = Op.VAR, Op.LET
-_LET_BIT = 1
-_SORT_BITS = {sort: 2 << index for index, sort in enumerate(Sort)}
+_VAR, _LET, _CALL = Op.VAR, Op.LET, Op.CALL
+_LET_BIT, _INTRINSIC_BIT, _MISTYPED_BIT = 1, 2, 4
+_SORT_BITS = {sort: 8 << index for index, sort in enumerate(Sort)}
 
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Term, Operand], Term]:
@@ -82,7 +83,7 @@ class Term(Displayable):
     @property
     def variable_sort_count(self) -> int:
         """How many types the term's variables have between them; 0 if it has no variable."""
-        return (self._summary >> 1).bit_count()
+        return (self._summary >> 3).bit_count()
 
     def __bool__(self) -> bool:
         if self.op is Op.EQ or self.op is Op.NE:
@@ -142,6 +143,9 @@ def intern(op: Op, args: tuple[Term, ...], sort: Sort, payload: Any = None) -> T
     if term is not None:
         return term
     summary = _SORT_BITS[sort] if op is _VAR else _LET_BIT if op is _LET else 0
+    if op is _CALL and is_intrinsic(payload):
+        is_sound = is_scalar_function(payload, sort, [arg.sort for arg in args])
+        summary = _INTRINSIC_BIT if is_sound else _INTRINSIC_BIT | _MISTYPED_BIT
     for arg in args:
         summary |= arg._summary
     term = object.__new__(Term)
@@ -154,3 +158,13 @@ def intern(op: Op, args: tuple[Term, ...], sort: Sort, payload: Any = None) -> T
 
 
 from . import build, printer, walk  # noqa: E402  (They import this module; methods need them.)
+
+
+def has_intrinsic(term: Term) -> bool:
+    """Tell whether the term calls a function whose meaning is fixed, but is not modelled."""
+    return bool(term._summary & _INTRINSIC_BIT)
+
+
+def is_mistyped(term: Term) -> bool:
+    """Tell whether the term holds a call, such as ``float16(x)``, that lacks its real type."""
+    return bool(term._summary & _MISTYPED_BIT)

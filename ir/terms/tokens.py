@@ -6,6 +6,7 @@ from itertools import islice
 
 from ..errors import LimitError, ParseError, SortError
 from .build import const
+from .intrinsics import is_typed_per_call
 from .names import NAME_PATTERN, call_key, unquote_name
 from .sorts import SORT_NAMES, Sort
 from .term import Operand
@@ -35,15 +36,21 @@ class Origin:
     column: int = 1
 
 
-def tokenize(text: str) -> list[str]:
-    """Return the tokens of ``text``, then an empty one that marks the end."""
+def check_length(text: str) -> None:
+    """Refuse oversized text. Call this before anything scans it."""
     if len(text) > MAX_TEXT_LENGTH:
         raise LimitError(f"the text is longer than the limit of {MAX_TEXT_LENGTH} characters")
+
+
+def tokenize(text: str) -> list[str]:
+    """Return the tokens of ``text``, then an empty one that marks the end."""
+    check_length(text)
     return [*_TOKEN.findall(text), ""]
 
 
 def declared_sorts(text: str) -> dict[str, Sort]:
     """Return the types that prefixes such as ``(uint8)x`` give to names that no ``let`` binds."""
+    check_length(text)
     if "int" not in text and "bool" not in text and "float" not in text:
         return {}
     declared: dict[str, Sort] = {}
@@ -51,7 +58,7 @@ def declared_sorts(text: str) -> dict[str, Sort]:
     for sort, name, called, binder in _DECLARATION.findall(text):
         if binder:
             bound.add(unquote_name(binder))
-        elif name:
+        elif name and not (called and is_typed_per_call(name)):
             key = call_key(unquote_name(name)) if called else unquote_name(name)
             declared.setdefault(key, SORT_NAMES[sort])
     return {name: sort for name, sort in declared.items() if name not in bound}

@@ -11,13 +11,18 @@ from factfold.ir import (
     GraphError,
     PartAssignment,
     UsageError,
+    Value,
     ValueRef,
     assign_parts,
+    is_built_in,
+    is_ordered,
     scheduled_graph,
+    walk,
 )
-from factfold.solver import plan
+from factfold.solver import AliasDb, plan
 
-from ..passes import Rewritten, reuse_in_place
+from ..passes.in_place import reuse_in_place
+from ..passes.report import Rewritten
 from . import pipeline
 from .executable import Callback, Compiled, MultiPart
 
@@ -57,18 +62,18 @@ def compile_multi_part(
     if budget is None and plan_options:
         raise UsageError(f"{min(plan_options)!r} is not an option, unless of plan() with a budget")
     wanted, callbacks = _split(parts)
-    assignment = assign_parts(graph, wanted)
+    assignment = assign_parts(graph, wanted, _effects(graph))
     rewritten = Rewritten(scheduled_graph(graph, assignment, frozen=False))
     if optimize:
         rewritten = rewritten.then(pipeline.optimize)
         assignment = _assign_again(rewritten.graph, assignment)
     rewritten = rewritten.then(lambda now: Rewritten(scheduled_graph(now, assignment)))
 
-    found = None
+    found, options = None, {"keep_order": True, "seed": seed, **plan_options}
     if budget is not None:
         # The parts hand their outputs over, so the plan need not hold them to the end.
         unheld = replace(rewritten.graph, outputs=())
-        options = {"keep_order": True, "seed": seed, **plan_options}
+
         found = plan(unheld, budget, parts=assignment.outputs, **options)
     elif optimize:
         # Only now is it known which reader comes last. A plan would lose values to recompute from.
@@ -76,7 +81,7 @@ def compile_multi_part(
         again = _assign_again(reused.graph, assignment)
         if again.schedules == assignment.schedules:
             rewritten, assignment = reused, replace(again, ranks=assignment.ranks)
-    compiled = Compiled(graph, rewritten, assignment, found, callbacks)
+    compiled = Compiled(graph, rewritten, assignment, found, callbacks, options)
     return MultiPart(compiled, state=state, seed=seed, functions=functions)
 
 
@@ -100,4 +105,28 @@ def _pair(output: Any, part: int) -> tuple[ValueRef, Callback | None]:
 def _assign_again(rewritten: Graph, before: PartAssignment) -> PartAssignment:
     """Assign a rewritten graph, whose outputs stand where the parts' outputs stood."""
     outputs = iter(rewritten.outputs)
-    return assign_parts(rewritten, [list(islice(outputs, len(names))) for names in before.outputs])
+    parts = [list(islice(outputs, len(names))) for names in before.outputs]
+    return assign_parts(rewritten, parts, _effects(rewritten))
+
+
+def _effects(graph: Graph) -> set[str]:
+    """Name the top-level nodes that must run even if no output needs them.
+
+    An ``update`` is not among them: it runs only if it is asked for, like any other value.
+    """
+    if not any(node.written or is_ordered(node) for node in graph.walk()):
+        return set()
+    aliases = AliasDb(graph)
+    has_unknown_code = any(node.operator.side_effects for node in graph.walk())
+
+    def is_visible(target: Value) -> bool:
+        owners = map(graph.producer, aliases.storages(target))
+        is_callers = any(owner.operator.external for owner in owners)
+        return is_callers or (has_unknown_code and aliases.escapes(target))
+
+    return {
+        node.name
+        for node in graph.nodes
+        if not is_built_in(node, "update")
+        and any(is_ordered(inner) or any(map(is_visible, inner.written)) for inner in walk([node]))
+    }

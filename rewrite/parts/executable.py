@@ -5,21 +5,22 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future, wait
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias, overload
 
 from factfold.ir import (
     Displayable,
     Graph,
+    NotFoundError,
     PartAssignment,
     UsageError,
     check_input_names,
     format_bytes,
 )
-from factfold.solver import AliasDb, Plan
+from factfold.solver import AliasDb, MemoryModel, Plan, PlanError, check_plan, plan
 
-from ..passes import Rewritten
-from ..plans import PlanRunner
+from ..passes.report import Rewritten
+from ..plans.runner import PlanRunner
 from .runner import PartRunner
 
 Callback: TypeAlias = Callable[[Any], object]
@@ -48,6 +49,7 @@ class Compiled(NamedTuple):
     assignment: PartAssignment
     plan: Plan | None
     callbacks: tuple[tuple[Callback | None, ...], ...]
+    plan_options: Mapping[str, Any]
 
 
 class Part:
@@ -98,13 +100,13 @@ class MultiPart(Displayable, Sequence[Part]):
         functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         self._compiled, self._seed, self._functions = compiled, seed, functions
-        _, self.rewritten, self.assignment, self.plan, _ = compiled
+        _, self.rewritten, self.assignment, self.plan, _, _ = compiled
         self.graph = self.rewritten.graph
         self.state = {} if state is None else state
         for name, array in self.graph.initial_state().items():
             self.state.setdefault(name, array)
         options: dict[str, Any] = {"state": self.state, "seed": seed, "functions": functions}
-        self._runner = (
+        self._runner = self._part_by_part = (
             PartRunner(self.graph, self.assignment, **options)
             if self.plan is None
             else PlanRunner(self.plan, **options)
@@ -140,8 +142,35 @@ class MultiPart(Displayable, Sequence[Part]):
         return self._runner.peak if isinstance(self._runner, PlanRunner) else None
 
     def run(self, inputs: Inputs = None) -> list[list[Any]]:
-        """Run one whole pass, and return each part's outputs."""
-        return [part(inputs if part.index == 0 else None) for part in self]
+        """Run one whole pass, and return each part's outputs.
+
+        It holds them all to the end, so under a budget it may need a plan of its own. If none is
+        found, ``NotFoundError`` is raised before anything runs.
+        """
+        self._enqueue(0, inputs, self._all_at_once)()
+        return [self[0].wait(), *(part() for part in self[1:])]
+
+    @cached_property
+    def _all_at_once(self) -> PartRunner | PlanRunner:
+        """The runner whose plan also counts the outputs of the parts that have ended."""
+        if self.plan is None or len(self) == 1:
+            return self._part_by_part
+        model, budget = MemoryModel(self.graph, self.assignment.outputs), self.plan.budget
+        try:
+            check_plan(model, self.plan.part_schedules, budget, shape=self.plan.shape)
+        except PlanError:
+            pass
+        else:
+            return self._part_by_part
+        options = {k: v for k, v in self._compiled.plan_options.items() if k != "start"}
+        try:
+            holding = plan(model, budget, **options)
+        except NotFoundError as error:
+            raise NotFoundError(
+                "run() holds every part's outputs until the end, and they do not fit the budget; "
+                f"call the parts one at a time and drop their outputs, or raise it. {error}"
+            ) from error
+        return PlanRunner(holding, state=self.state, functions=self._functions)
 
     def __repr__(self) -> str:
         steps = " + ".join(str(len(part.schedule)) for part in self)
@@ -154,7 +183,9 @@ class MultiPart(Displayable, Sequence[Part]):
     def __reduce__(self) -> tuple[object, ...]:
         return MultiPart, (self._compiled, self.state, self._seed, self._functions)
 
-    def _enqueue(self, index: int, inputs: Inputs) -> Callable[[], None]:
+    def _enqueue(
+        self, index: int, inputs: Inputs, runner: PartRunner | PlanRunner | None = None
+    ) -> Callable[[], None]:
         """Take a part's turn, and return the job that runs it."""
         self._refuse_from_callback()
         given = {} if inputs is None else inputs
@@ -162,6 +193,7 @@ class MultiPart(Displayable, Sequence[Part]):
         with self._lock:
             if index == 0:
                 self._abandon_pass()
+                self._runner = runner or self._part_by_part
             elif index != self._expected:
                 raise PartOrderError(self._expected, index, len(self))
             self._expected = (index + 1) % len(self)

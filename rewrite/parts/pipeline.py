@@ -1,10 +1,12 @@
 """The rewrites that every compiled graph goes through."""
 
-from dataclasses import replace
+from factfold.ir import Given, Graph, UsageError, free_variables, with_facts
 
-from factfold.ir import Given, Graph, Sort, UsageError, as_facts, free_variables, require_graph
-
-from ..passes import Rewritten, merge_equal, remove_dead_code, remove_mutation, simplify_graph
+from ..passes.dead_code import remove_dead_code
+from ..passes.merging import merge_equal
+from ..passes.mutation import remove_mutation
+from ..passes.report import Rewritten
+from ..passes.simplification import simplify_graph
 
 
 def optimize(graph: Graph, given: Given = ()) -> Rewritten:
@@ -26,9 +28,8 @@ def optimize(graph: Graph, given: Given = ()) -> Rewritten:
 
 def assuming(graph: Graph, given: Given) -> Graph:
     """Return the graph with more facts about its symbols."""
-    require_graph(graph)
-    facts = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
-    if unknown := free_variables(*facts).keys() - graph.symbols.keys():
+    assumed = with_facts(graph, given)
+    if unknown := free_variables(*assumed.facts).keys() - graph.symbols.keys():
         known = ", ".join(graph.symbols) or "none"
         raise UsageError(f"a fact mentions {min(unknown)!r}, but the graph's symbols are: {known}")
-    return replace(graph, facts=tuple(dict.fromkeys((*graph.facts, *facts)))) if facts else graph
+    return assumed

@@ -14,6 +14,7 @@ from factfold.ir import (
     Value,
     free_variables,
     is_built_in,
+    is_ordered,
 )
 from factfold.solver import AliasDb
 
@@ -74,9 +75,7 @@ class _Liveness:
         written = aliases.writes(node) if node.written else ()
         for location in written:
             self._writers.setdefault(location, []).append(node)
-        # Outside the table, a draw may advance a generator that later draws share.
-        has_effect = node.operator.side_effects or (node.operator.random and node.operator.opaque)
-        return has_effect or (bool(written) and any(map(aliases.escapes, node.written)))
+        return is_ordered(node) or (bool(written) and any(map(aliases.escapes, node.written)))
 
     def _externals(self) -> Iterator[Value]:
         """The graph's interface: inputs, persistent tensors, and host scalars that facts name."""

@@ -1,7 +1,5 @@
 """Simplifying the terms and Funcs inside a graph under facts about its symbols."""
 
-from dataclasses import replace
-
 from factfold.ir import (
     Given,
     Graph,
@@ -11,17 +9,16 @@ from factfold.ir import (
     Sort,
     Term,
     UsageError,
-    as_facts,
     change_funcs,
     const,
-    free_variables,
+    global_facts,
     is_built_in,
-    require_graph,
+    with_facts,
 )
 from factfold.solver import Facts
 
-from ..simplifier import simplify
-from ..specialization import simplify_specializations
+from ..simplifier.entry_points import simplify_safely
+from ..specialization.entry_points import simplify_specializations
 from .report import Change, Rewritten
 
 
@@ -37,16 +34,14 @@ def simplify_graph(graph: Graph, given: Given = ()) -> Rewritten:
     >>> simplify_graph(graph, given="n <= 8").graph.outputs
     (exp: float32[n],)
     """
-    require_graph(graph)
-    stated = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
-    graph = replace(graph, facts=tuple(dict.fromkeys([*graph.facts, *stated])))
-    facts = Facts(graph.facts)
+    graph = with_facts(graph, given)
+    facts = Facts(global_facts(graph))
     if facts.contradictory:
         raise UsageError(f"the facts about graph {graph.name!r} contradict each other")
     editor, changes = GraphEditor(graph), []
     for node in graph.walk():
         if is_built_in(node, "func"):
-            specialized = change_funcs(node, graph.facts, simplify_specializations)
+            specialized = change_funcs(node, facts.terms, simplify_specializations)
             if specialized.attributes["source"] != node.attributes["source"]:
                 editor.replace_node(node, specialized)
     editor.change_terms(lambda term: _simplified(term, facts))
@@ -67,6 +62,4 @@ def _simplified(term: Term, facts: Facts) -> Term:
         for truth, claim in ((True, term), (False, ~term)):
             if facts.can_prove(claim):
                 return const(truth)
-    simpler = simplify(term, facts, effort="fast")
-    # An equality may offer another symbol, which need not have a value yet where this one does.
-    return simpler if free_variables(simpler).keys() <= free_variables(term).keys() else term
+    return simplify_safely(term, facts, effort="fast")

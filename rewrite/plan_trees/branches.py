@@ -6,7 +6,7 @@ from functools import cached_property
 from factfold.ir import Graph, Sort, Term, abbreviate, const
 from factfold.solver import MemoryModel, Plan, SymbolicPeak
 
-from ..passes import simplify_graph
+from ..passes.simplification import simplify_graph
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from factfold.ir import Branching, Sort, Term, all_of, as_size, const, evaluate, free_variables
 from factfold.solver import Plan, ShapeRange, SymbolicPeak
 
-from ..specialization import simplify_specializations
+from ..specialization.entry_points import simplify_specializations
 
 
 def ordered_cases(

@@ -1,7 +1,8 @@
 """The searches behind one tree or one inverse question, which share its time."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -58,6 +59,13 @@ class Searches:
         self.interrupted |= found.stop_reason == "interrupted"
         schedules = self.model.node_schedule(found.schedule)
         return check_plan(self.model, schedules, budget, shape=shapes[0])
+
+    @contextmanager
+    def catching_ctrl_c(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
 
     def _left(self) -> float:
         return (self._deadline or 0) - time.monotonic()

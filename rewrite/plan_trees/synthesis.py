@@ -66,9 +66,9 @@ def plan_tree(
     limit = parse_budget(budget, unplanned.peak)
     pool = Pool(unplanned, shapes, limit, seed)
     chosen = cover(pool, searches, max_branches)
-    with contextlib.suppress(KeyboardInterrupt):
+    with searches.catching_ctrl_c():
         _add_cheaper_plans(pool, searches, _PLANS_PER_BRANCH * (max_branches - 1), progress)
-    with contextlib.suppress(KeyboardInterrupt, RangeError):  # The first cover still stands.
+    with searches.catching_ctrl_c(), contextlib.suppress(RangeError):  # The first cover stands.
         chosen = cover(pool, searches, max_branches)
     cases = [
         (condition, _within_budget(plan, shapes.assume(condition), limit))
@@ -79,7 +79,7 @@ def plan_tree(
         if obligation.status != "proved":
             message = f"cannot prove the tree ({obligation}): narrow the range"
             raise RangeError(message, obligation.counterexample)
-    return tree
+    return replace(tree, stop_reason="interrupted") if searches.interrupted else tree
 
 
 def highest_unplanned(model: MemoryModel, shapes: ShapeRange) -> Plan:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,7 @@ from factfold.ir import (
 )
 from factfold.solver import MemoryModel, Plan, ShapeRange, check_plan, symbolic_peak
 
-from ..plans import PlanRun, run_plan
+from ..plans.runner import PlanRun, run_plan
 from .branches import PlanBranch
 from .dispatch import OUTSIDE, compile_dispatch
 from .errors import shape_text
@@ -47,6 +47,8 @@ class PlanTree(Displayable):
     shapes: ShapeRange
     branches: tuple[PlanBranch, ...]
     proof: TreeProof
+    stop_reason: str = "finished"
+    """After Ctrl-C it is "interrupted": the tree is proved, but may recompute more than it must."""
 
     @property
     def graph(self) -> Graph:
@@ -141,7 +143,7 @@ class PlanTree(Displayable):
         return "\n".join([*lines, "  any other shape fails"])
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PlanTree, (self.model, self.budget, self.shapes, self.branches, self.proof)
+        return PlanTree, tuple(getattr(self, field.name) for field in fields(self))
 
     @cached_property
     def _dispatch(self) -> Callable[[Mapping[str, int]], int]:

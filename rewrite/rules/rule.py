@@ -20,12 +20,15 @@ from factfold.ir import (
     as_term,
     call,
     cast,
+    check_length,
     const,
     fold,
     free_variables,
     inline_lets,
+    is_sympy,
     reinterpret,
     sorts_of,
+    strip_comments,
     var,
 )
 
@@ -107,6 +110,7 @@ Rules: TypeAlias = "Rule | str | Iterable[Rule | str | RuleSet]"
 
 def _read_parts(pattern: TermLike, result: TermLike, when: TermLike) -> dict[str, Term]:
     is_text = isinstance(pattern, str)
+    check_length(pattern if isinstance(pattern, str) else "")
     booleans = {n: s for n, s in _BOOLEANS.items() if is_text and not _has_prefix(pattern, n)}
     left, assumed = as_query(pattern, sorts=booleans)
     left = inline_lets(left)
@@ -119,7 +123,11 @@ def _read_parts(pattern: TermLike, result: TermLike, when: TermLike) -> dict[str
         right = const(right.payload, left.sort)
     if right.sort is not left.sort:
         raise RuleError(f"its pattern is {left.sort}, but its result is {right.sort}")
-    guards = [*assumed, *as_query(left, when)[1]]
+
+    guards = [
+        *assumed,
+        *as_query(pattern if is_sympy(pattern) else left, () if when is True else when)[1],
+    ]
     guard = inline_lets(all_of(g for g in dict.fromkeys(guards) if g is not const(True)))
     if unbound := free_variables(left, right, guard).keys() - free_variables(left).keys():
         raise RuleError(f"its pattern does not bind {', '.join(sorted(unbound))}")
@@ -154,8 +162,9 @@ def parse_rules(text: str, *, sorts: Iterable[Sort | str] | Sort | str = ()) -> 
         raise RuleError(f"parse_rules needs text, not {type(text).__name__}")
     listed = sorts if isinstance(sorts, Sort | str) else tuple(sorts)
     rules = []
-    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
-        if line := line.partition("#")[0].strip():
+    lines = [line.partition("#")[0] for line in text.removeprefix("\ufeff").splitlines()]
+    for number, line in enumerate(strip_comments(lines, "<rules>"), 1):
+        if line := line.strip():
             name, _, body = line.partition(":")
             pattern, arrow, rest = body.partition(_ARROW)
             if not arrow:

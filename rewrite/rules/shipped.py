@@ -9,7 +9,7 @@ from functools import cache
 
 from factfold.ir import Sort
 
-from .rule import RuleSet, parse_rules
+from .rule import Rule, RuleSet, parse_rules
 
 _LOGIC = """
 and-commute: p && q => q && p
@@ -178,3 +178,8 @@ def shipped_rules() -> RuleSet:
     add-zero: (x + 0) => x
     """
     return RuleSet(parse_rules(text, sorts=sorts) for text, sorts in _GROUPS)
+
+
+def holds_when_wrapping(rule: Rule) -> bool:
+    """Tell whether a shipped rule also holds where int32 and int64 wrap."""
+    return rule.sorts != _INDEX_SORTS

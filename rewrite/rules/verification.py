@@ -21,11 +21,12 @@ def same_value(left: Term, right: Term) -> Term:
     return apply(Op.EQ, *is_nan) & same_bits
 
 
-def verify(rule: Rule | str, *, time_limit: float | None = None) -> Proof:
+def verify(rule: Rule | str, *, wrapping: bool = False, time_limit: float | None = None) -> Proof:
     """Have Z3 prove a rule for every type that it claims.
 
     Returns the first proof that is refuted, else the first that is unknown, else the last. Its
-    ``claim`` shows the type. ``time_limit`` is in seconds for each type.
+    ``claim`` shows the type. With ``wrapping``, int32 and int64 wrap as on a machine.
+    ``time_limit`` is in seconds for each type.
 
     >>> verify("halves: x/2*2 => x").status
     'refuted'
@@ -39,16 +40,17 @@ def verify(rule: Rule | str, *, time_limit: float | None = None) -> Proof:
     for sort in claimed_sorts(rules[0]):
         pattern, result, when = rules[0].parts_for(sort)
         given = () if when is const(True) else when
-        proofs.append(prove(same_value(pattern, result), given, check=True, time_limit=time_limit))
+        claim = same_value(pattern, result)
+        proofs.append(prove(claim, given, check=True, wrapping=wrapping, time_limit=time_limit))
         if proofs[-1].status == "refuted":
             return proofs[-1]
     return next((proof for proof in proofs if proof.status != "proved"), proofs[-1])
 
 
 @lru_cache(maxsize=1024)
-def require_proof(rule: Rule) -> None:
+def require_proof(rule: Rule, wrapping: bool = False) -> None:
     """Raise RuleError unless the rule is proved."""
-    proof = verify(rule)
+    proof = verify(rule, wrapping=wrapping)
     if proof.counterexample is not None:
         values = ", ".join(f"{name} = {value}" for name, value in proof.counterexample.items())
         raise RuleError(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from factfold.ir import Term, postorder
 
-from ..rules import Rule
+from ..rules.rule import Rule
 from .steps import Path
 
 

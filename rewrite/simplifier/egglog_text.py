@@ -61,6 +61,10 @@ def _native_tests(guard: Term) -> list[str] | None:
             if part.op not in _TESTS or None in sides:
                 return None
             tests.append(f"({_TESTS[part.op]} {sides[0]} {sides[1]})")
+            # Arithmetic that leaves its type would compare otherwise than it does on a machine.
+            for node in (node for node in postorder(*part.args) if node.args):
+                value = _natively(node)
+                tests += [f"(<= {node.sort.min} {value})", f"(<= {value} {node.sort.max})"]
     return tests
 
 

@@ -2,23 +2,24 @@
 
 from factfold.ir import (
     DIVISIONS,
+    EvaluationError,
     FactfoldError,
     Given,
     Op,
     Term,
     TermLike,
-    UsageError,
     abbreviate,
     apply_op,
     as_query,
     check_limits,
     inline_lets,
+    is_mistyped,
     postorder,
 )
 from factfold.solver import Facts
 
-from ..rules import Rule, RuleSet, shipped_rules
-from ..rules.rule import Rules
+from ..rules.rule import Rule, Rules, RuleSet
+from ..rules.shipped import shipped_rules
 from ..rules.verification import require_proof
 from .costs import HUGE, Costs, OperatorCosts
 from .effort import Effort, as_effort
@@ -39,6 +40,7 @@ def simplify(
     rules: Rules = (),
     trusted: Rules = (),
     costs: OperatorCosts | None = None,
+    wrapping: bool = False,
     time_limit: float | None = None,
 ) -> Term:
     """Return a term of the same type that equals ``expr`` wherever the facts hold.
@@ -50,10 +52,22 @@ def simplify(
     ``time_limit`` seconds the best term so far is returned. Contradictory facts raise
     ``ContradictionError``.
 
+    int32 and int64 are mathematical integers, so the result may overflow where ``expr`` did not,
+    though it is never computed in a narrower type. With ``wrapping`` they wrap, and the result is
+    equal in machine arithmetic.
+
     >>> print(simplify("(x*4 + y)/4", given=["0 <= y", "y < 4"]))
     x
     """
-    return _run(expr, given, effort, rules, trusted, costs, time_limit, trace=False).result
+    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit).result
+
+
+def simplify_safely(term: Term, facts: Facts, effort: Effort | str = "normal") -> Term:
+    """Simplify a term of a program: the result adds no overflow, no variable and no read."""
+    try:
+        return _run(term, facts, effort, (), (), None, False, None, safe=True).result
+    except (ContradictionError, EvaluationError):
+        return term  # It may never run, and if it does it must fail as it did.
 
 
 def explain(
@@ -64,6 +78,7 @@ def explain(
     rules: Rules = (),
     trusted: Rules = (),
     costs: OperatorCosts | None = None,
+    wrapping: bool = False,
     time_limit: float | None = None,
 ) -> Explanation:
     """Do what ``simplify`` does, and return the result with its steps and the last e-graph.
@@ -75,7 +90,7 @@ def explain(
     = x
     cost 5 -> 1; stopped: minimal
     """
-    return _run(expr, given, effort, rules, trusted, costs, time_limit, trace=True)
+    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit, trace=True)
 
 
 def _run(
@@ -85,17 +100,29 @@ def _run(
     rules: Rules,
     trusted: Rules,
     weights: OperatorCosts | None,
+    wrapping: bool,
     time_limit: float | None,
     *,
-    trace: bool,
+    trace: bool = False,
+    safe: bool = False,
 ) -> Explanation:
     check_limits(time_limit)
-    limits, costs, extra = as_effort(effort), Costs(weights), _usable(rules, trusted)
-    written, facts = _read(expr, given)
+    written, facts = _read(expr, given, wrapping)
+    limits, costs, extra = (
+        as_effort(effort),
+        Costs(weights),
+        _usable(rules, trusted, facts.wrapping),
+    )
     term = inline_lets(written)
-    _check_constants(term)
+    if is_mistyped(term):  # No rule is known to hold at its real type.
+        return Explanation(
+            written, facts.terms, written, (), "unknown type", costs(term), costs(term)
+        )
+    if not facts.wrapping:
+        _check_constants(term)
     journal = Journal(with_terms=len(postorder(term)) <= LARGE) if trace else None
-    pipeline = Pipeline(term, Judge(term, facts, limits, time_limit), limits, extra, costs, journal)
+    judge = Judge(term, facts, limits, time_limit, safe)
+    pipeline = Pipeline(term, judge, limits, extra, costs, journal)
     result = pipeline.run()
     if not _is_simpler(result, term, costs):
         result, journal = term, None
@@ -120,7 +147,7 @@ def _is_simpler(new: Term, old: Term, costs: Costs) -> bool:
     return costs(old) == HUGE or by_variables(new) < by_variables(old)
 
 
-def _usable(rules: Rules, trusted: Rules) -> tuple[Rule, ...]:
+def _usable(rules: Rules, trusted: Rules, wrapping: bool) -> tuple[Rule, ...]:
     """Return the caller's rules, having proved those that are neither shipped nor trusted."""
     if rules == () == trusted:
         return ()
@@ -128,23 +155,19 @@ def _usable(rules: Rules, trusted: Rules) -> tuple[Rule, ...]:
     extra = tuple(rule for rule in RuleSet(rules, unproved) if rule not in shipped)
     for rule in extra:
         if rule not in unproved.rules:
-            require_proof(rule)
+            require_proof(rule, wrapping)
     return extra
 
 
-def _read(expr: TermLike, given: Given) -> tuple[Term, Facts]:
+def _read(expr: TermLike, given: Given, wrapping: bool) -> tuple[Term, Facts]:
     # Reading the facts together with the term gives each bare name the type that it has there.
     if isinstance(given, Facts):
         scope, term = given.resolve(expr)
-        facts = Facts(scope.terms, wrapping=given.wrapping, real_algebra=given.real_algebra)
+        wrapping = wrapping or given.wrapping
+        facts = Facts(scope.terms, wrapping=wrapping, real_algebra=given.real_algebra)
     else:
         term, terms = as_query(expr, given)
-        facts = Facts(terms)
-    if facts.wrapping:
-        raise UsageError(
-            "simplify assumes that int32 and int64 do not overflow: "
-            "give it Facts without wrapping=True, or use an unsigned type"
-        )
+        facts = Facts(terms, wrapping=wrapping)
     if facts.terms and facts.contradictory:
         shown = ", ".join(map(abbreviate, facts.terms[:8])) + ", ..." * (len(facts.terms) > 8)
         raise ContradictionError(f"the facts are contradictory, so correct or drop one: {shown}")

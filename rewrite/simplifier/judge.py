@@ -6,24 +6,31 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import inf
 
-from factfold.ir import Op, Term, apply, inline_lets, rebuild, var
+from factfold.ir import Op, Term, apply, inline_lets, postorder, rebuild, var
 from factfold.solver import Facts, Proof
 
 from ..rules.verification import same_value
 from .decisions import Decider
 from .effort import Effort
+from .safety import can_overflow, in_range, narrowed, new_hazards
 
 _NARROW_WINDOW, _WIDE_WINDOW = 24, 256
 
 
 class Judge:
-    """Asks the cheap tiers first, and Z3 for as many questions as the effort allows."""
+    """Asks the cheap tiers first, and Z3 for as many questions as the effort allows.
 
-    def __init__(self, root: Term, facts: Facts, effort: Effort, time_limit: float | None) -> None:
+    If ``safe``, a result must also have a value wherever the input had one.
+    """
+
+    def __init__(
+        self, root: Term, facts: Facts, effort: Effort, time_limit: float | None, safe: bool
+    ) -> None:
         self.facts = facts
+        self.safe = safe
         self.conditions = tuple(map(inline_lets, facts.terms))
         self.decider = Decider(root, facts)
-        self._no_facts = Facts()
+        self._no_facts = Facts(wrapping=facts.wrapping)
         self._calls = effort.z3_calls
         self._work = effort.z3_work
         self._deadline = inf if time_limit is None else time.monotonic() + time_limit
@@ -33,6 +40,16 @@ class Judge:
 
     def holds(self, claim: Term) -> bool:
         return bool(self._prove(self.facts, claim))
+
+    def admits(self, old: Term, new: Term, *, may_narrow: bool = False) -> bool:
+        """Tell whether ``new``, which equals ``old``, is also safe to compute in its place."""
+        if self.facts.wrapping or not (self.safe or may_narrow):
+            return True
+        hazards = new_hazards(old, new) if self.safe else narrowed(old, new)
+        if not hazards or not all(map(can_overflow, hazards)):
+            return not hazards
+        facts = self.facts.assume([in_range(n) for n in postorder(old) if can_overflow(n)])
+        return all(self._prove(facts, in_range(node)) for node in hazards)
 
     def equal(self, old: Term, new: Term, conditions: Sequence[Term] = ()) -> Proof:
         """Try to prove that ``new`` can stand for ``old`` wherever ``conditions`` hold too."""

@@ -2,7 +2,7 @@
 
 from factfold.ir import Op, Sort, Term, postorder, substitute
 
-from ..rules import Rule
+from ..rules.rule import Rule
 from .congruence import chain
 from .costs import Costs
 from .effort import Effort
@@ -43,7 +43,7 @@ class Pipeline:
         self._journal = journal
         nodes = postorder(term)
         sorts = frozenset({Sort.BOOL, *(node.sort for node in nodes)})
-        self._rules = rulebook_for(rules, sorts, tuple(costs.weights.items()))
+        self._rules = rulebook_for(rules, sorts, tuple(costs.weights.items()), judge.facts.wrapping)
         used = {node.op for node in nodes if node.sort.is_int}
         floor = not used & {Op.DIV, Op.MOD} and bool(used & {Op.FLOOR_DIV, Op.FLOOR_MOD})
         depth = effort.depth if len(nodes) <= LARGE else 0
@@ -122,7 +122,9 @@ class Pipeline:
             forms = dict.fromkeys(map(self._rewriter.rewrite, equal_forms(part, related)))
             for new in sorted(forms, key=self._costs):
                 changed = substitute(term, {part: new})
-                if self._improves(changed, term) and (proof := self._judge.equal(part, new)):
+                if not self._improves(changed, term) or not self._judge.admits(part, new):
+                    continue
+                if proof := self._judge.equal(part, new):
                     tried.add(new)
                     self._record("sympy", Change(part, new, proof=proof), changed)
                     term = self._normalize(changed)
@@ -151,7 +153,7 @@ class Pipeline:
             seeds, self._rules.instances, self._costs, judge.holds, limits, trace=trace
         )
         self.stop_reason, self.snapshot = found.stop_reason, found.snapshot
-        if not self._improves(found.best, term):
+        if not self._improves(found.best, term) or not judge.admits(term, found.best):
             return term
         for path, new, equation in chain(term, found.best, found.equations) if trace else ():
             change = Change(spine(term, path)[-1], new, equation.rule, reason=_SEEDS_EQUAL)

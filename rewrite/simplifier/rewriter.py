@@ -94,7 +94,8 @@ class Rewriter:
             arranger = self._arrangers.get(term.sort)
             change = self._judge.decider.decide(term, arranger.sums if arranger else None)
             if change and self._costs(change.new) <= self._costs(term):
-                yield change
+                if self._judge.admits(term, change.new):
+                    yield change
 
     def _by_arranging(self, term: Term) -> Change | None:
         try:
@@ -107,14 +108,16 @@ class Rewriter:
         if new is term or gain < 0 or (gain == 0 and price > _DEFERRED_COST):
             return None
         proof = self._judge.identical(term, new, with_z3=gain > 0)
-        return Change(term, new, proof=proof) if proof else None
+        return Change(term, new, proof=proof) if proof and self._judge.admits(term, new) else None
 
     def _by_rule(self, term: Term) -> Change | None:
         for instance, always_cheaper in self._rules.candidates(term):
             for binding in instance.matches(term):
                 new = instance.folded_result(binding)
                 if new is not None and (always_cheaper or self._costs(new) < self._costs(term)):
-                    if instance.allows(binding, self._judge.holds):
+                    if instance.allows(binding, self._judge.holds) and self._judge.admits(
+                        term, new
+                    ):
                         return Change(term, new, instance.rule)
         return None
 

@@ -6,7 +6,6 @@ from functools import lru_cache
 
 from factfold.ir import Op, Sort, Term, fold
 
-from ..rules import Rule, shipped_rules
 from ..rules.matching import (
     Instance,
     claimed_sorts,
@@ -15,6 +14,8 @@ from ..rules.matching import (
     instance_of,
     is_constant_variable,
 )
+from ..rules.rule import Rule
+from ..rules.shipped import holds_when_wrapping, shipped_rules
 
 
 class Rulebook:
@@ -47,13 +48,15 @@ class Rulebook:
 
 @lru_cache(maxsize=64)
 def rulebook_for(
-    extra: tuple[Rule, ...], sorts: frozenset[Sort], weights: tuple[tuple[Op, float], ...]
+    extra: tuple[Rule, ...],
+    sorts: frozenset[Sort],
+    weights: tuple[tuple[Op, float], ...],
+    wrapping: bool,
 ) -> Rulebook:
     """Return the shipped and the extra rules that can match a term made of ``sorts``."""
+    shipped = (rule for rule in shipped_rules() if not wrapping or holds_when_wrapping(rule))
     instances = (
-        instance_of(rule, sort)
-        for rule in (*extra, *shipped_rules())
-        for sort in claimed_sorts(rule)
+        instance_of(rule, sort) for rule in (*extra, *shipped) for sort in claimed_sorts(rule)
     )
     return Rulebook(tuple(each for each in instances if each.sorts <= sorts), dict(weights))
 

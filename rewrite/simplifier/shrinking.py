@@ -10,6 +10,7 @@ from factfold.ir import Op, Sort, Term, const, postorder
 from .costs import Costs
 from .guesses import Guesser
 from .judge import Judge
+from .safety import can_fail
 from .samples import Vector, draw
 from .steps import Change, Path, replace_at
 
@@ -55,6 +56,9 @@ class Shrinker:
                     continue
                 if not self._agrees(site, self._table[new]):
                     continue
+                if not self._judge.admits(site.term, new, may_narrow=True):
+                    self._refuted.add((site.term, new))
+                    continue
                 if proof := self._judge.equal(site.term, new, site.conditions):
                     return site.path, Change(site.term, new, proof=proof)
                 self._failures_left -= 1
@@ -92,6 +96,9 @@ class Shrinker:
             for place, arg in enumerate(site.term.args):
                 if arg.args:
                     conditions, care = site.conditions, site.care
+                    if self._judge.safe and can_fail(site.term):
+                        # An arm that is not taken is still evaluated, so its operands matter.
+                        conditions, care = (), sites[0].care
                     if (condition := _condition(site.term, place)) is not None:
                         conditions, care = (*conditions, condition), care & self._table[condition]
                     sites.append(_Site(arg, (*site.path, place), conditions, care, site))

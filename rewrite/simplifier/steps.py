@@ -7,7 +7,7 @@ from typing import NamedTuple
 from factfold.ir import Displayable, Term, abbreviate, rebuild, substitute
 from factfold.solver import Proof
 
-from ..rules import Rule
+from ..rules.rule import Rule
 from .extraction import EGraphSnapshot
 
 Path = tuple[int, ...]
@@ -55,7 +55,8 @@ class Explanation(Displayable):
     """How ``input`` became ``result`` under the facts ``given``, and why the search stopped.
 
     ``stop_reason`` is ``"minimal"`` (nothing can be cheaper), ``"saturated"``, ``"iteration
-    limit"``, ``"node limit"``, ``"time limit"`` or ``"effort"`` (no e-graph was asked for).
+    limit"``, ``"node limit"``, ``"time limit"``, ``"effort"`` (no e-graph was asked for) or
+    ``"unknown type"`` (the input holds a value such as ``float16(x)``, and is left alone).
     """
 
     input: Term

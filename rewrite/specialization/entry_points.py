@@ -7,11 +7,9 @@ from typing import Any, TypeVar, overload
 from factfold.ir import (
     Branching,
     Definition,
-    EvaluationError,
     Func,
     Given,
     Op,
-    Term,
     UsageError,
     as_facts,
     as_pipeline,
@@ -20,7 +18,6 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
-from ..simplifier import ContradictionError, simplify
 from .folding import StageFolder
 from .pruning import Path, Pruner
 from .report import Log, SpecializationReport
@@ -85,13 +82,6 @@ def _snapshot(program: Any) -> Any:
     return program.rebuilt(program.stages) if isinstance(program, Func) else program.detached()
 
 
-def _simplify(term: Term, facts: Facts) -> Term:
-    try:
-        return simplify(term, facts)
-    except (ContradictionError, EvaluationError):
-        return term  # The branch may never run, and if it does it must fail as it did.
-
-
 @dataclass(frozen=True)
 class _Pass:
     given: Given
@@ -117,14 +107,10 @@ class _Pass:
     def _tree(self, tree: Any, where: str) -> Any:
         def body_pass(body: Any, path: Path) -> Any:
             if self.simplify_body is not None:
-                return self.simplify_body(body, path.facts)
-            return (
-                StageFolder(_simplify, self.log)(body, path)
-                if isinstance(tree, Definition)
-                else body
-            )
+                return self.simplify_body(body, path.facts.assume(path.older))
+            return StageFolder(self.log)(body, path) if isinstance(tree, Definition) else body
 
-        return Pruner(_simplify, body_pass, self.log)(tree, Path(where, self._facts(tree, where)))
+        return Pruner(body_pass, self.log)(tree, Path(where, self._facts(tree, where)))
 
     def _facts(self, tree: Branching[Any], where: str) -> Facts:
         terms = as_facts(self.given, sorts=tree.scope.sorts, default=tree.scope.default)

@@ -1,7 +1,7 @@
 """Rewriting a stage's arguments and values with what is known on the path to it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from factfold.ir import (
@@ -17,7 +17,8 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
-from .pruning import Path
+from ..simplifier.entry_points import simplify_safely
+from .pruning import Path, decide
 from .report import Log
 
 
@@ -25,7 +26,6 @@ from .report import Log
 class StageFolder:
     """Substitutes known variables, folds decided conditions, then simplifies."""
 
-    simplify: Callable[[Term, Facts], Term]
     log: Log
 
     def __call__(self, stage: Stage, path: Path) -> Stage:
@@ -55,7 +55,7 @@ class StageFolder:
             if term not in exposed:
                 continue
             is_open = term.sort is Sort.BOOL and term.op is not Op.CONST
-            outcome = path.decide(term) if is_open else None
+            outcome = decide(path.facts, term) if is_open else None
             if outcome is None:
                 exposed.update(term.args)
             else:
@@ -65,7 +65,7 @@ class StageFolder:
         return decided
 
     def _simplified(self, term: Term, path: Path) -> Term:
-        simpler = self.simplify(term, path.facts) if term.args else term
+        simpler = simplify_safely(term, path.facts) if term.args else term
         if simpler is not term:
             # A float may be NaN, which does not equal itself.
             same = (term == simpler) | (term != term) if term.sort.is_float else term == simpler

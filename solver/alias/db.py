@@ -11,14 +11,13 @@ from factfold.ir import (
     Given,
     Graph,
     Node,
-    Sort,
     TensorType,
     Term,
     UsageError,
     Value,
     ValueRef,
-    as_facts,
     is_built_in,
+    read_facts,
     require_graph,
     walk,
 )
@@ -54,7 +53,7 @@ class AliasDb(Displayable):
         require_graph(graph)
         self.graph = graph
         is_bare = isinstance(given, tuple) and not given
-        self.given = () if is_bare else as_facts(given, sorts=graph.symbols, default=Sort.INT64)
+        self.given = () if is_bare else read_facts(graph, given)
         self._work_limit = work_limit
         self._flow = Flow(graph)
         self._location_cache: dict[ValueRef, FrozenBitMap] = {}

@@ -26,7 +26,8 @@ from factfold.ir import (
     var,
 )
 
-from ..prover import Facts, Point, Proof
+from ..prover.facts import Facts
+from ..prover.results import Point, Proof
 from .diophantine import solve_bounded
 from .radix import linear_consequence
 from .views import Overlap, View
@@ -80,7 +81,7 @@ def overlap(
     sorts = sorts_of(*a.terms, *b.terms, *assumed)
     facts = Facts([*as_facts(given, sorts=sorts, default=Sort.INT64), *assumed])
     limits: dict[str, Any] = {"work_limit": work_limit, "time_limit": time_limit}
-    if facts.prove(False, **limits).status == "proved":
+    if facts.prove(const(False), **limits).status == "proved":
         raise UsageError(f"no values satisfy {facts}, so any views would be disjoint; drop a fact")
     return decide(meeting_of(a, b), facts, **limits)
 

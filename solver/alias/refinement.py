@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import product
 
-from factfold.ir import Node, Op, Term, UsageError, Value, all_of, as_size, const
+from factfold.ir import Node, Op, Term, UsageError, Value, all_of, as_size, const, global_facts
 
-from ..prover import Facts
+from ..prover.facts import Facts
 from .flow import Flow
 from .intersection import Meeting, decide, meeting_of
 from .origins import Origin, Origins
@@ -21,8 +21,8 @@ class Refinement:
 
     def __init__(self, flow: Flow, given: tuple[Term, ...], work_limit: int | None) -> None:
         self._flow, self._work_limit = flow, work_limit
-        self._facts = Facts([*flow.graph.facts, *given])
-        if self._facts.prove(False, work_limit=work_limit).status == "proved":
+        self._facts = Facts([*global_facts(flow.graph), *given])
+        if self._facts.prove(const(False), work_limit=work_limit).status == "proved":
             raise UsageError(f"no run of {flow.graph.name!r} satisfies {self._facts}; drop a fact")
         self._written = flow.writes(flow.writers, lambda node: node.written)
         self._sides = Origins(flow, "a", self._is_written), Origins(flow, "b", self._is_written)

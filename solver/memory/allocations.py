@@ -24,7 +24,7 @@ from factfold.ir import (
     walk,
 )
 
-from ..alias import AliasDb
+from ..alias.db import AliasDb
 from .errors import PlanError
 
 _CONTAINER_OPERATORS = {"list", "tuple", "list_get", "tuple_get", "list_set", "list_append"}

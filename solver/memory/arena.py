@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..packing import Buffer, NoPlacementError, pack
-from ..search import BudgetError
+from ..packing.api import pack
+from ..packing.buffer import Buffer
+from ..packing.placement import NoPlacementError
+from ..search.results import BudgetError
 from .methods import Method
 from .plans import Plan
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
-from ..search import Problem
+from ..search.problem import Problem
 
 Splits = tuple[int, ...]
 """The last task of each block, in rising order. The final task is always one."""

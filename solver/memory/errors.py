@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from factfold.ir import FactfoldError
 
-from ..search import BudgetError
+from ..search.results import BudgetError
 
 
 class PlanError(FactfoldError, ValueError):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from factfold.ir import Need, Value
 
-from ..search import Problem, lifetimes
+from ..search.problem import Problem
+from ..search.simulator import lifetimes
 from .footprints import Footprint, Footprints
 from .lowering import Lowering
 

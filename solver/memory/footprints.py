@@ -16,7 +16,7 @@ from factfold.ir import (
     walk,
 )
 
-from ..alias import AliasDb
+from ..alias.db import AliasDb
 from .allocations import Allocations, is_container_operator
 
 _NOTHING: frozenset[str] = frozenset()

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from factfold.ir import Displayable, Graph, UsageError, format_bytes, parse_budget
 
-from ..search import BudgetError, Problem, SearchProgress, Solution
+from ..search.problem import Problem
 from ..search.progress import Progress, Reporter
+from ..search.results import BudgetError, SearchProgress, Solution
 from .methods import Method
 from .model import MemoryModel, Parts, as_model
 from .planner import Planner

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from factfold.ir import Graph, Need, Value, assign_parts
 
-from ..search import Task
+from ..search.problem import Task
 from .footprints import Footprint, Footprints, is_zero
 
 

@@ -7,18 +7,11 @@ from functools import partial
 
 from factfold.ir import UsageError, check_limits, check_seed
 
-from ..search import (
-    BudgetError,
-    Problem,
-    Solution,
-    lifetimes,
-    lower_bound,
-    minimize_peak,
-    search,
-    simulate,
-)
+from ..search.api import lower_bound, minimize_peak, search
+from ..search.problem import Problem
 from ..search.progress import Progress
-from ..search.results import StopReason
+from ..search.results import BudgetError, Solution, StopReason
+from ..search.simulator import lifetimes, simulate
 from .sublinear import SplitSearch, Sublinear
 
 DEFAULT_SECONDS = 10.0

@@ -7,7 +7,8 @@ from itertools import accumulate
 
 from factfold.ir import Graph, Term, UsageError, Value, as_size, require_graph
 
-from ..search import Lifetime, Problem, ScheduleError, lifetimes
+from ..search.problem import Problem
+from ..search.simulator import Lifetime, ScheduleError, lifetimes
 from .allocations import Allocation, total
 from .errors import PlanError
 from .expansion import Expansion, PartSchedules

@@ -15,7 +15,7 @@ from factfold.ir import (
     write_json,
 )
 
-from ..packing import Placement
+from ..packing.placement import Placement
 from .arena import arena_buffers
 from .errors import PlanError
 from .model import MemoryModel

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from factfold.ir import Graph, UsageError, parse_budget, parse_bytes
 
-from ..search import BudgetError, Solution
 from ..search.progress import Progress
+from ..search.results import BudgetError, Solution
 from .arena import fit_arena
 from .errors import GraphBudgetError
 from .methods import Method

@@ -7,7 +7,7 @@ from itertools import chain
 
 from factfold.ir import Displayable, Graph, PathLike, format_bytes, parse_budget
 
-from ..packing import Placement
+from ..packing.placement import Placement
 from ..search.results import good_enough
 from .errors import PlanError
 from .expansion import PartSchedules

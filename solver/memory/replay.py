@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from factfold.ir import Need, Value
 
-from ..search import Lifetime
+from ..search.simulator import Lifetime
 from .errors import PlanError
 from .footprints import Footprint, Footprints
 

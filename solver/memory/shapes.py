@@ -12,12 +12,13 @@ from factfold.ir import (
     UsageError,
     evaluate,
     free_variables,
+    global_facts,
     is_built_in,
     maximum,
     substitute,
 )
 
-from ..prover import Facts
+from ..prover.facts import Facts
 from .allocations import run_time_symbols
 from .errors import PlanError
 
@@ -84,7 +85,7 @@ class Measure:
 
     @cached_property
     def _facts(self) -> Facts:
-        facts = list(self._graph.facts)
+        facts = list(global_facts(self._graph))
         for node in self._graph.walk():
             if is_built_in(node, "loop"):
                 # At least one trip is allowed, or a loop of none would contradict everything.

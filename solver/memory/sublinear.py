@@ -10,7 +10,8 @@ from itertools import count
 
 from factfold.ir import UsageError
 
-from ..search import Problem, simulate
+from ..search.problem import Problem
+from ..search.simulator import simulate
 from .discards import BlockPlanner, Splits
 
 _SMALLEST_THRESHOLD = 1024

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from factfold.ir import LimitError, UsageError, check_seed, parse_bytes
 
@@ -48,7 +48,7 @@ def pack(
         with contextlib.suppress(KeyboardInterrupt):
             arena.minimize()
     else:
-        arena.fit(limit, restarts=math.inf)
+        arena.fit(limit)
     best = Placement(members, arena.offsets(), max(arena.height, limit or 0), step)
     if limit is not None and best.height > limit:
         raise _failure(best, limit, proved=arena.bound > limit)
@@ -68,8 +68,14 @@ def _validated(buffers: Iterable[Buffer], alignment: int) -> tuple[Buffer, ...]:
     for name, count in Counter(buffer.id for buffer in members).items():
         if count > 1:
             raise UsageError(f"{count} buffers have the id {name!r}; give each its own")
-    if sum(buffer.size + alignment for buffer in members) > MAX_TOTAL_BYTES:
+    pins: dict[Hashable, int] = {b.id: b.offset for b in members if b.offset is not None}
+    padded = sum(buffer.size + math.lcm(alignment, buffer.alignment) for buffer in members)
+    if padded + max(pins.values(), default=0) > MAX_TOTAL_BYTES:
         raise LimitError("the aligned sizes add up to more than the limit of 2**60 bytes")
+    try:
+        Placement(tuple(b for b in members if b.id in pins), pins, MAX_TOTAL_BYTES, alignment)
+    except UsageError as error:
+        raise UsageError(f"the pinned offsets cannot hold: {error}; change or drop one") from None
     return members
 
 
@@ -77,6 +83,10 @@ def _failure(best: Placement, capacity: int, proved: bool) -> NoPlacementError:
     load, time = busiest(best.buffers)
     if load > capacity:
         why = f"exists: {load} bytes are in use at time {time}"
+    elif pinned := [
+        b for b in best.buffers if b.offset is not None and b.offset + b.size > capacity
+    ]:
+        why = f"exists: buffer {pinned[0].id!r} is pinned beyond that"
     elif proved:
         why = f"exists: at most {load} bytes are in use at once, but every arrangement leaves gaps"
     else:

@@ -1,21 +1,42 @@
-"""MiniMalloc's CSV format: ``id,lower,upper,size``, and ``offset`` in a solution."""
+"""MiniMalloc's CSV format: ``id,lower,upper,size``, and ``alignment``, ``gaps`` and ``offset``."""
 
 import csv
 import io
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
-from factfold.ir import FileError, PathLike, UsageError, read_text, write_text
+from factfold.ir import (
+    FileError,
+    PathLike,
+    TableFormat,
+    UsageError,
+    is_comment,
+    read_text,
+    warn,
+    write_text,
+)
 
-from .buffer import Buffer
+from .buffer import Buffer, Gap
 
 _COLUMNS = ("id", "lower", "upper", "size")
-_SYNONYMS = {"buffer": "id", "buffer_id": "id"}
-# These columns constrain a placement, so ignoring them would answer another question.
-_UNSUPPORTED = {"alignment": "pass one alignment for all buffers", "gaps": "split the buffer"}
+_SPELLINGS = {name: name for name in (*_COLUMNS, "alignment", "gaps", "offset")}
+_SPELLINGS |= {"buffer": "id", "buffer_id": "id"}
+_TABLE = TableFormat(_SPELLINGS, frozenset(_COLUMNS), ",;\t| ")
+_STARTS = dict.fromkeys(("begin", "start"), "lower")
+# Beside lower and upper, columns such as "start" are only notes. Unlike upper, end is inclusive.
+_TABLES = (
+    _TABLE,
+    replace(_TABLE, spellings=_SPELLINGS | _STARTS),
+    TableFormat(
+        _SPELLINGS | _STARTS | {"end": "end"},
+        frozenset(("id", "lower", "end", "size")),
+        _TABLE.separators,
+    ),
+)
 _TOTALS = {"total", "Total", "TOTAL", "sum", "Sum", "SUM"}
-_SEPARATORS = ",;\t| "
+_GAP = re.compile(r"(-?[0-9]{1,30})-(-?[0-9]{1,30})(?:@([0-9]{1,30}):([0-9]{1,30}))?")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,30}(?:\.0{1,2}|\.0{4,20})?")
 _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.?[0-9]{0,30}e\+?[0-9]{1,2}", re.IGNORECASE)
 
@@ -23,19 +44,25 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.?[0-9]{0,30}e\+?[0-9]{1,2}", re.IGNORECAS
 def load_buffers(path: PathLike) -> list[Buffer]:
     """Read buffers from a CSV file with the columns ``id,lower,upper,size``.
 
+    ``begin`` or ``start`` may stand for ``lower``, and the inclusive ``end`` for ``upper``. The
+    optional columns are ``alignment``, ``gaps`` and ``offset``, which pins a buffer.
     The columns may come in any order and letter case, separated by commas, semicolons, tabs,
     bars or spaces. Other columns, titles above the header, blank lines and ``#`` comments are
     skipped. Anything else raises ``FileError`` with its line number.
     """
     lines = read_text(path).split("\n")
-    header_line, separator, names = _find_header(lines, path)
+    for table in _TABLES:
+        if header := table.find_header(lines, path):
+            break
+    else:
+        raise FileError(f"{path}: no header line names the columns {','.join(_COLUMNS)}; add one")
     buffers: list[Buffer] = []
     first_seen: dict[Hashable, int] = {}
-    for line, cells in _rows(lines, header_line, separator, path):
-        if _names(cells) == names:  # Files that were joined repeat their header.
-            continue
+    for line, _, cells, fault in table.records(lines, header, path):
         try:
-            buffer = _buffer(names, cells)
+            if fault:
+                raise UsageError(fault)
+            buffer = _buffer(cells, "end" in header.columns, f"{path}:{line}")
         except UsageError as error:
             raise FileError(f"{path}:{line}: {error}") from error
         if (first := first_seen.setdefault(buffer.id, line)) != line:
@@ -47,78 +74,51 @@ def load_buffers(path: PathLike) -> list[Buffer]:
 
 
 def save_offsets(
-    path: PathLike, buffers: Iterable[Buffer], offsets: Mapping[Hashable, int]
+    path: PathLike, buffers: Sequence[Buffer], offsets: Mapping[Hashable, int]
 ) -> None:
     """Write the buffers with their offsets."""
     text = io.StringIO()
     plain = csv.writer(text, lineterminator="\n")
     quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    plain.writerow((*_COLUMNS, "offset"))
+    columns = [*_COLUMNS, *["alignment"] * any(buffer.alignment > 1 for buffer in buffers)]
+    has_gaps = any(buffer.gaps for buffer in buffers)
+    plain.writerow([*columns, *["gaps"] * has_gaps, "offset"])
     for buffer in buffers:
-        writer = quoted if _is_comment(str(buffer.id)) else plain
-        writer.writerow((buffer.id, buffer.lower, buffer.upper, buffer.size, offsets[buffer.id]))
+        cells = [getattr(buffer, column) for column in columns]
+        cells += [" ".join(map(_gap_text, buffer.gaps))] * has_gaps
+        (quoted if is_comment(str(buffer.id)) else plain).writerow([*cells, offsets[buffer.id]])
     write_text(path, text.getvalue())
 
 
-def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//", "```"))
+def _gap_text(gap: Gap) -> str:
+    window = f"@{gap.start}:{gap.stop}" if gap.stop > gap.start else ""
+    return f"{gap.lower}-{gap.upper}{window}"
 
 
-def _names(cells: list[str]) -> list[str]:
-    names = (cell.lstrip("#").strip().lower() for cell in cells)
-    return [_SYNONYMS.get(name, name) for name in names]
+def _buffer(cells: Mapping[str, str], is_inclusive: bool, where: str) -> Buffer:
+    columns = ("id", "lower", "end" if is_inclusive else "upper", "size")
+    for name in columns:
+        if not cells.get(name):
+            raise UsageError(f"the {name} is missing; each row needs {','.join(columns)}")
+    lower, upper, size = (_whole_number(name, cells[name]) for name in columns[1:])
+    gaps = []
+    for text in cells.get("gaps", "").partition("#")[0].split():
+        if not (match := _GAP.fullmatch(text)):
+            raise UsageError(f"the gap is {text!r}: write it like 3-5, or 3-5@0:64 with a window")
+        first, last, start, stop = map(int, match.groups("0"))
+        gaps.append(Gap(first, last + is_inclusive, start, stop))
+    alignment = _whole_number("alignment", cells.get("alignment") or "1")
+    pin = _pin(cells.get("offset", "").partition("#")[0].strip(), where)
+    return Buffer(cells["id"], lower, upper + is_inclusive, size, alignment, tuple(gaps), pin)
 
 
-def _find_header(lines: list[str], path: PathLike) -> tuple[int, str, list[str]]:
-    """Return the header's line number, its separator and its column names."""
-    candidates = []
-    for number, line in enumerate(lines, start=1):
-        if "size" not in line.lower() or len(line) > csv.field_size_limit():
-            continue
-        for separator in _SEPARATORS:
-            # NumPy's savetxt puts "# " before the header.
-            text = line.lstrip("#").strip(" ")
-            names = _names(next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
-            if set(_COLUMNS) <= set(names):
-                candidates.append((_is_comment(line), number, separator, names))
-    if not candidates:
-        raise FileError(f"{path}: no header line names the columns {','.join(_COLUMNS)}; add one")
-    _, number, separator, names = min(candidates)
-    for name in _COLUMNS:
-        if names.count(name) > 1:
-            raise FileError(f"{path}:{number}: the column {name!r} appears twice; remove one")
-    return number, separator, names
-
-
-def _rows(
-    lines: list[str], header_line: int, separator: str, path: PathLike
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and cells of each row below the header that holds something."""
-    body = ("" if _is_comment(line) else line.strip(" ") + "\n" for line in lines[header_line:])
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield header_line + reader.line_num, cells
-    except csv.Error as error:
-        raise FileError(f"{path}:{header_line + reader.line_num}: not CSV: {error}") from error
-
-
-def _buffer(names: list[str], cells: list[str]) -> Buffer:
-    surplus = "".join(cells[len(names) :])
-    if surplus and not _is_comment(surplus):
-        raise UsageError(
-            f"{len(cells)} cells under {len(names)} columns; "
-            "write numbers without separators, and quote an id that holds one"
-        )
-    row = dict(zip(names, cells, strict=False))
-    for name, advice in _UNSUPPORTED.items():
-        if row.get(name, "") not in ("", "1"):
-            raise UsageError(f"the column {name!r} is not supported: remove it and {advice}")
-    for name in _COLUMNS:
-        if not row.get(name):
-            raise UsageError(f"the {name} is missing; each row needs {','.join(_COLUMNS)}")
-    return Buffer(row["id"], *(_whole_number(name, row[name]) for name in _COLUMNS[1:]))
+def _pin(cell: str, where: str) -> int | None:
+    if not cell:
+        return None
+    if cell.startswith("-") or not any(map(str.isdigit, cell)):
+        warn(f"{where}: the offset {cell!r} is not an address, so the buffer is not pinned")
+        return None
+    return _whole_number("offset", cell)
 
 
 def _whole_number(name: str, cell: str) -> int:

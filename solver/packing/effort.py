@@ -19,6 +19,10 @@ class Effort:
         self.steps_left = math.inf if work_limit is None else work_limit
 
     @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @property
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 

@@ -6,12 +6,15 @@ a buffer that can sit at the lowest free level and puts it there. If that fails 
 *banned* from that level: it must rest on a buffer that is not placed yet.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 from numpy.typing import NDArray
 
+from ..jit import with_cache_if_possible
 from .sections import Group, Ints
 
 PAUSED, SOLVED, EXHAUSTED, RESTART = range(4)
@@ -63,7 +66,18 @@ def new_state(group: Group, failures: int) -> State:
     )
 
 
-@njit(cache=True, nogil=True)
+@cache
+def compiled_advance() -> Callable[..., int]:
+    """Return ``advance`` in machine code."""
+    group = Group(*np.ones((4, 1), np.int64))
+    example = group, new_state(group, 1), 0, group.size, np.ones(1), 0, 0
+    signature = tuple(map(typeof, example))
+    compiled: Callable[..., int] = with_cache_if_possible(
+        lambda cache: njit(signature, cache=cache, nogil=True)(advance)
+    )
+    return compiled
+
+
 def advance(
     group: Group,
     state: State,

@@ -1,12 +1,13 @@
 """The answer of a packing, and the simple check that every answer passes."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 from factfold.ir import Displayable, NotFoundError, PathLike, UsageError, format_bytes
 
-from .buffer import Buffer, busiest, events
+from .buffer import Buffer, Piece, busiest, events
 from .csv_file import save_offsets
 
 
@@ -25,22 +26,27 @@ class Placement(Displayable):
             raise UsageError("a placement needs distinct ids, and exactly one offset for each")
         for buffer in self.buffers:
             offset = self.offsets[buffer.id]
-            if offset % self.alignment:
-                raise UsageError(f"buffer {buffer.id!r} is not aligned to {self.alignment} bytes")
+            if offset % (alignment := math.lcm(self.alignment, buffer.alignment)):
+                raise UsageError(f"buffer {buffer.id!r} is not aligned to {alignment} bytes")
+            if buffer.offset not in (None, offset):
+                raise UsageError(f"buffer {buffer.id!r} is pinned at {buffer.offset}")
             if not 0 <= offset <= self.capacity - buffer.size:
                 raise UsageError(f"buffer {buffer.id!r} lies outside the {self.capacity} bytes")
         self._check_disjoint()
 
     def _check_disjoint(self) -> None:
-        live: list[Buffer] = []  # In order of address.
-        for starts, buffer in events(b for b in self.buffers if b.size):
-            offset = self.offsets[buffer.id]
-            position = bisect_left(live, offset, key=lambda other: self.offsets[other.id])
+        def address(piece: Piece) -> int:
+            return self.offsets[piece.id] + piece.start
+
+        live: list[Piece] = []  # In order of address.
+        for starts, buffer in events(piece for each in self.buffers for piece in each.pieces):
+            offset = address(buffer)
+            position = bisect_left(live, offset, key=address)
             if not starts:
                 del live[position]
                 continue
             for other in live[max(position - 1, 0) : position + 1]:
-                if -buffer.size < offset - self.offsets[other.id] < other.size:
+                if -buffer.size < offset - address(other) < other.size:
                     raise UsageError(
                         f"buffers {other.id!r} and {buffer.id!r} overlap at time {buffer.lower}"
                     )

@@ -62,7 +62,7 @@ class Search:
         while outcome == kernel.PAUSED and not effort.spent:
             steps = int(min(_CELLS_PER_CALL // self._length.sum() + 1, effort.steps_left))
             state.counts[2] = 0
-            outcome = kernel.advance(
+            outcome = kernel.compiled_advance()(
                 self._group, state, self._capacity, rank, self._weight, rule, steps
             )
             effort.steps_left -= int(state.counts[2])

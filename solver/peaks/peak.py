@@ -19,7 +19,7 @@ from factfold.ir import (
     maximum,
 )
 
-from ..search import Lifetime
+from ..search.simulator import Lifetime
 from .ranges import BOXES, ShapeRange
 
 if TYPE_CHECKING:

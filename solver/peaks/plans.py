@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from factfold.ir import Given, Op, Term, UsageError, as_size, free_variables, parse_bytes
 
-from ..memory import MemoryModel, Plan, PlanError
 from ..memory.allocations import run_time_symbols
+from ..memory.errors import PlanError
+from ..memory.model import MemoryModel
+from ..memory.plans import Plan
 from .peak import FitProof, SymbolicPeak, schedule_peak
 from .ranges import ShapeRange
 

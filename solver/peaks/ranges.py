@@ -25,7 +25,7 @@ from factfold.ir import (
     var,
 )
 
-from ..prover import prove
+from ..prover.entry_points import prove
 
 if TYPE_CHECKING:
     from .intervals import Array

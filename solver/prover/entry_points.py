@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any
 
-from factfold.ir import Given, Term, TermLike, UsageError, as_query, inline_lets, is_sympy
+from factfold.ir import (
+    Given,
+    Term,
+    TermLike,
+    UsageError,
+    as_query,
+    is_sympy,
+    warn_if_python_bool,
+)
 
 from .encoding import Encoding, representations
 from .facts import Facts, boolean
@@ -141,7 +149,7 @@ def to_smtlib(
     (check-sat)
     """
     scope, term = resolve(claim, given, wrapping, real_algebra)
-    query = scope.query(inline_lets(boolean(term)))
+    query = scope.query(boolean(term))
     script = Encoding(query, representations(query)[0]).refutation()
     return f"(set-logic ALL)\n{script}\n(check-sat)"
 
@@ -150,6 +158,7 @@ def resolve(expr: TermLike, given: Given, wrapping: bool, real_algebra: bool) ->
     """Read an expression with its facts, so that each name has one type."""
     if type(given) is tuple and not given and type(expr) is Term and expr.variable_sort_count < 2:
         return scope_of((), wrapping, real_algebra), expr  # Nothing to reconcile.
+    warn_if_python_bool(expr, "claim")
     if isinstance(given, Facts):
         if wrapping > given.wrapping or real_algebra > given.real_algebra:
             given = Facts(given, wrapping=wrapping, real_algebra=real_algebra)

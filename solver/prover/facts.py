@@ -1,6 +1,7 @@
 """A set of facts under which many questions are asked."""
 
 from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 from factfold.ir import (
@@ -13,9 +14,15 @@ from factfold.ir import (
     abbreviate,
     as_facts,
     as_query,
+    call_key,
+    const,
     inline_lets,
+    is_sympy,
     postorder,
     sorts_of,
+    tokenize,
+    unquote_name,
+    warn_if_python_bool,
 )
 
 from .limits import Limits, start_limits
@@ -24,6 +31,7 @@ from .results import Interval, Point, Proof
 from .scope import Scope, scope_of
 
 _SHOWN_FACTS = 6
+_MANY_NAMES = 64
 
 
 class Facts(Displayable):
@@ -48,7 +56,7 @@ class Facts(Displayable):
         if isinstance(given, Facts):
             wrapping, real_algebra = wrapping or given.wrapping, real_algebra or given.real_algebra
         # Text is kept, since a bare name in it takes the type that the name has in a question.
-        self._given = tuple(_listed(given))
+        self._given = tuple(map(_fact, _listed(given)))
         self._scope = scope_of(as_facts(self._given), bool(wrapping), bool(real_algebra))
 
     @property
@@ -88,8 +96,28 @@ class Facts(Displayable):
 
     def assume(self, *more: Given) -> "Facts":
         """Return these facts together with some more."""
-        given = [fact for group in (self._given, *more) for fact in _listed(group)]
-        return Facts(given, wrapping=self.wrapping, real_algebra=self.real_algebra)
+        added = tuple(_fact(fact) for group in more for fact in _listed(group))
+        # SymPy needs the one symbol table, and new text may give an old bare name its type.
+        if not any(map(is_sympy, added)):
+            with suppress(SortError):
+                terms = as_facts(added, sorts=self._sorts_for(added))
+                inner = object.__new__(Facts)
+                inner._given, inner._scope = self._given + added, self._scope.extended(terms)
+                return inner
+        return Facts(self._given + added, wrapping=self.wrapping, real_algebra=self.real_algebra)
+
+    def _sorts_for(self, items: Iterable[object]) -> dict[str, Sort]:
+        """Return the types that the facts give to the names in some text or terms."""
+        known = self._scope.sorts
+        if len(known) < _MANY_NAMES:
+            return known
+        names: list[str] = []
+        for item in items:
+            if isinstance(item, str):
+                names += [unquote_name(token) for token in tokenize(item)[:-1]]
+            elif isinstance(item, Term):
+                names += sorts_of(item)
+        return {key: known[key] for name in names for key in (name, call_key(name)) if key in known}
 
     def prove(
         self,
@@ -101,6 +129,7 @@ class Facts(Displayable):
     ) -> Proof:
         """``prove`` under these facts."""
         limits = start_limits(work_limit, time_limit)
+        warn_if_python_bool(claim, "claim")
         scope, term = self.resolve(claim)
         return scope.prove(boolean(term), limits, check)
 
@@ -127,7 +156,7 @@ class Facts(Displayable):
                 return scope, expr
         elif isinstance(expr, str):
             try:
-                return scope, as_query(expr, sorts=scope.sorts)[0]
+                return scope, as_query(expr, sorts=self._sorts_for([expr]))[0]
             except SortError:
                 pass  # The text may give a type to a name that is bare in the facts.
         term, facts = as_query(expr, self._given)
@@ -176,6 +205,12 @@ def _agrees(term: Term, sorts: dict[str, Sort]) -> bool:
     if not sorts and term.variable_sort_count < 2:
         return True
     return all(sorts.get(name, sort) is sort for name, sort in sorts_of(term).items())
+
+
+def _fact(fact: Any) -> Any:
+    """Warn of a Python bool once, and not again for every inner scope."""
+    warn_if_python_bool(fact, "fact")
+    return const(fact) if isinstance(fact, bool) else fact
 
 
 def _listed(given: Any) -> list[Any]:

@@ -5,10 +5,11 @@ multiple of its period that brings the result into range. What the form cannot e
 calls, most bit operations) becomes a leaf, of which only the range is known.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from math import inf
 
-from factfold.ir import Op, Sort, Term
+from factfold.ir import COMPARISONS, Op, Sort, Term
 
 from .algebra import Algebra
 from .atoms import HUGE
@@ -39,6 +40,7 @@ class Normalizer(Algebra):
         forms, known, wrapping = self.forms, self.known, self.wrapping
         is_plain = len(nodes) < _SMALL_TERM and not wrapping and not known.solved
         form = ZERO
+        open_sums = _open_sums(nodes) if len(nodes) >= _SMALL_TERM and not wrapping else ()
         for node in nodes:
             op, sort = node.op, node.sort
             if op is _CONST and not sort.is_float:
@@ -46,6 +48,8 @@ class Normalizer(Algebra):
             elif is_plain and (op is _ADD or op is _SUB) and (sort is _INT32 or sort is _INT64):
                 left, right = node.args  # Most nodes: nothing below applies to them.
                 form = add(forms[left], forms[right], 1 if op is _ADD else -1)
+            elif node in open_sums:
+                form = self._accumulate(node, open_sums)
             else:
                 found = None if op is _VAR else self.interpret(node)
                 if found is None:
@@ -62,6 +66,18 @@ class Normalizer(Algebra):
                         form = self.named(form)
             forms[node] = form
         return form
+
+    def _accumulate(self, node: Term, open_sums: Container[Term]) -> Form:
+        """Add into an operand's form where nothing else reads it, so that long sums stay linear."""
+        (left, right), forms = node.args, self.forms
+        if node.op is _ADD and len(forms[right]) > len(forms[left]):
+            left, right = right, left
+        total = forms.pop(left) if left in open_sums else forms[left].copy()
+        for atom, coefficient in forms[right].items():
+            total[atom] = total.get(atom, 0) + (coefficient if node.op is _ADD else -coefficient)
+            if not total[atom]:
+                del total[atom]
+        return total
 
     def interpret(self, node: Term) -> Form | None:
         """The form of a node before it wraps, if it has one."""
@@ -121,6 +137,18 @@ class Normalizer(Algebra):
                 ):
                     return add(value, self.quotient_by(value, period), -period)
         return None
+
+
+def _open_sums(nodes: Sequence[Term]) -> set[Term]:
+    """Return the exact sums whose one use is in a sum or comparison, where they may cancel."""
+    uses = Counter(arg for node in nodes for arg in node.args)
+    return {
+        arg
+        for node in nodes
+        if node.op is _ADD or node.op is _SUB or node.op in COMPARISONS
+        for arg in node.args
+        if (arg.op is _ADD or arg.op is _SUB) and arg.sort in (_INT32, _INT64) and uses[arg] == 1
+    }
 
 
 _IN_RANGE = frozenset({Op.VAR, Op.CALL, Op.REINTERPRET})

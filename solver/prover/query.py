@@ -54,9 +54,11 @@ class Query:
         """Have the evaluator confirm a counterexample. Unless ``exact``, nothing may overflow."""
         overflow = self._overflow(exact)
         try:
-            return not _value(self.claim_nodes, point, overflow) and all(
-                evaluate(fact, point, functions=point.functions, overflow=overflow)
-                for fact in self.facts
+            if _value(self.claim_nodes, point, overflow):
+                return False
+            functions = point.functions if self.facts else {}
+            return all(
+                evaluate(f, point, functions=functions, overflow=overflow) for f in self.facts
             )
         except EvaluationError:
             return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from factfold.ir import Term, postorder
+from factfold.ir import Term, is_mistyped, postorder
 
 from .atoms import HUGE
 from .elimination import shows
@@ -13,6 +13,8 @@ from .scope import Scope
 
 
 def find_bounds(scope: Scope, term: Term) -> Interval:
+    if is_mistyped(term):
+        return Interval(None, None)
     normalizer = scope.normalizer()
     form = normalizer.read(postorder(term))
     low = _least(normalizer.known, form)

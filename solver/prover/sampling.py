@@ -45,6 +45,10 @@ class Sampler:
         size = _affordable(self._nodes)
         return self._draw(_usual(0), size) or self._draw(NearConstants(self._nodes), size)
 
+    def extend(self, start: Point) -> Point | None:
+        """Return ``start`` with values for the names that it lacks, if the facts then hold."""
+        return next(iter(self._draw(lambda node: [zero(node.sort)], 1, start)), None)
+
     def glance(self, query: Query) -> Point | None:
         """Try one point: most false claims are false almost everywhere."""
         if self.first is None:
@@ -83,19 +87,22 @@ class Sampler:
             columns.point(index) for index in range(len(points)) if index not in columns.spoiled
         ]
 
-    def _draw(self, choose: _Chooser, size: int) -> list[Point]:
+    def _draw(self, choose: _Chooser, size: int, start: Point | None = None) -> list[Point]:
         """Give the facts' variables values one by one, and keep the points that satisfy them."""
         if not self._facts:
-            return [Point()] * size
+            return [start or Point()] * size
         known = self._known
         variables = [node for node in self._nodes if node.op is Op.VAR]
         variables.sort(key=lambda node: known.numbers.get(node, 0))
-        points: list[dict[str, Scalar]] = [{} for _ in range(size)]
+        points: list[dict[str, Scalar]] = [dict(start or ()) for _ in range(size)]
         assigned: list[dict[int, int]] = [{} for _ in range(size)]
         for variable in variables:
             atom = known.numbers.get(variable) if not variable.sort.is_float else None
             for point, atoms, value in zip(points, assigned, choose(variable), strict=False):
-                if atom:
+                if variable.payload in point:
+                    value = point[variable.payload]
+                    atoms.update({atom: int(value)} if atom else {})
+                elif atom:
                     atoms[atom] = variable.sort.wrap(self._fitted(atom, int(value), atoms))
                     value = type(value)(atoms[atom])
                 point[variable.payload] = value

@@ -1,10 +1,31 @@
 """Everything that is worked out once for a set of facts, and the tiers that answer under it."""
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
-from factfold.ir import Op, Sort, Term, const, inline_lets, postorder, sorts_of
+from factfold.ir import (
+    IS_PRIME,
+    EvaluationError,
+    Op,
+    Overflow,
+    Sort,
+    Term,
+    const,
+    evaluate,
+    fold,
+    has_intrinsic,
+    inline_lets,
+    is_intrinsic,
+    is_mistyped,
+    postorder,
+    rebuild,
+    sorts_of,
+    var,
+)
 
 from .forms import Form, shift
 from .knowledge import Knowledge
@@ -17,27 +38,57 @@ from .tiers import run_cheap_tiers
 
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
 _FALSE = const(False)
+_DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
 
 class Scope:
     """What is cached here depends on the facts alone, never on the questions asked."""
 
-    def __init__(self, terms: tuple[Term, ...], wrapping: bool, real_algebra: bool) -> None:
+    def __init__(
+        self,
+        terms: tuple[Term, ...],
+        wrapping: bool,
+        real_algebra: bool,
+        parent: Scope | None = None,
+    ) -> None:
+        """The terms of a ``parent`` are the first of ``terms``."""
         self.terms = terms
         self.wrapping = wrapping
         self.real_algebra = real_algebra
-        self.facts = tuple(map(inline_lets, terms))
+        self.parent = parent
+        self._added = tuple(map(_provable, terms[len(parent.terms) if parent else 0 :]))
+        self.facts: tuple[Term, ...] = (parent.facts if parent else ()) + self._added
         self._consistency: dict[int, tuple[bool, Point | None]] = {}
+
+    def extended(self, more: Sequence[Term]) -> Scope:
+        """Return the scope with more facts, whose names have the types that they have here."""
+        terms = tuple(dict.fromkeys([*self.terms, *more]))
+        if len(self.terms) < _DEEP:
+            return scope_of(terms, self.wrapping, self.real_algebra)
+        inner = Scope(terms, self.wrapping, self.real_algebra, self)
+        inner.sorts = self.sorts | sorts_of(*more)
+        return inner
 
     @cached_property
     def sorts(self) -> dict[str, Sort]:
-        return sorts_of(*self.facts)
+        return sorts_of(*self.terms)
+
+    def _prepare_ancestors(self, name: str) -> None:
+        """Compute a cached property from the outermost scope inward, so that it never recurses."""
+        missing, scope = [], self.parent
+        while scope is not None and name not in vars(scope):
+            missing.append(scope)
+            scope = scope.parent
+        for scope in reversed(missing):
+            getattr(scope, name)
 
     @cached_property
     def _learned(self) -> tuple[Knowledge, list[Form]]:
-        known, forms = Knowledge(), []
-        for fact in sorted(_conjuncts(self.facts), key=_learning_order):
+        self._prepare_ancestors("_learned")
+        known = self.parent.known.copy() if self.parent else Knowledge()
+        forms = list(self.parent.fact_forms) if self.parent else []
+        for fact in sorted(_conjuncts(self._added), key=_learning_order):
             forms.append(shift(Normalizer(known, self.wrapping, {}).read(postorder(fact)), -1))
             known.learn(forms[-1])
         return known, forms
@@ -56,6 +107,16 @@ class Scope:
         return Sampler(self.facts, self._nodes, self.known, self.wrapping)
 
     @cached_property
+    def _witness(self) -> Point | None:
+        """A point that satisfies the facts: the parent's, extended, if that will do."""
+        self._prepare_ancestors("_witness")
+        if self.parent and self.parent._witness is not None:
+            added = Sampler(self._added, postorder(*self._added), self.known, self.wrapping)
+            if (point := added.extend(self.parent._witness)) is not None:
+                return point
+        return self.sampler.first
+
+    @cached_property
     def _nodes(self) -> list[Term]:
         return postorder(*self.facts)
 
@@ -63,7 +124,7 @@ class Scope:
         return Normalizer(self.known.copy(), self.wrapping, winners or {})
 
     def query(self, claim: Term) -> Query:
-        return Query(claim, self.facts, self.wrapping, self.real_algebra)
+        return Query(_provable(claim), self.facts, self.wrapping, self.real_algebra)
 
     def can_sample(self, nodes: list[Term]) -> bool:
         """The evaluator's floats are IEEE, so its results say nothing about real algebra."""
@@ -73,8 +134,8 @@ class Scope:
         """Whether the facts are shown to be contradictory, and a point that satisfies them."""
         if self.known.contradictory:
             return True, None
-        if self.can_sample([]) and self.sampler.first is not None:
-            return False, self.sampler.first
+        if self.can_sample([]) and self._witness is not None:
+            return False, self._witness
         answer = self._consistency.get(limits.work)
         if answer is None:
             proof = self._ask_z3(_FALSE, self.query(_FALSE), limits)
@@ -85,6 +146,8 @@ class Scope:
 
     def prove(self, claim: Term, limits: Limits, check: bool) -> Proof:
         proof = self.decide(claim, limits)
+        if proof.counterexample is not None and any(map(has_intrinsic, (claim, *self.terms))):
+            proof = _with_true_meanings(proof, self.wrapping)
         if check and not proof.checked and proof.tier:
             proof = self._checked(proof, limits)
         if self.facts and proof.status != "refuted" and self.consistency(limits)[0]:
@@ -96,11 +159,12 @@ class Scope:
     def decide(self, claim: Term, limits: Limits) -> Proof:
         """Try the tiers, cheapest first."""
         given, args = self.terms, claim.args
-        if claim.op in _REFLEXIVE and args[0] is args[1] and not args[0].sort.is_float:
-            return Proof(claim, given, "proved", "normal form", "both sides are the same term")
+        if claim.op in _REFLEXIVE and args[0] is args[1]:
+            if not args[0].sort.is_float and not is_mistyped(claim):
+                return Proof(claim, given, "proved", "normal form", "both sides are the same term")
         if self.known.contradictory:
             return Proof(claim, given, "proved", "bounds", "the facts are contradictory")
-        query = self.query(inline_lets(claim))
+        query = self.query(claim)
         found = run_cheap_tiers(self, query)
         if found is None:
             return self._ask_z3(claim, query, limits)
@@ -121,7 +185,7 @@ class Scope:
         return Proof(claim, self.terms, status, "z3", reason, point, checked=True)
 
     def _checked(self, proof: Proof, limits: Limits) -> Proof:
-        query = self.query(inline_lets(proof.claim))
+        query = self.query(proof.claim)
         if point := proof.counterexample:  # Z3 need not search: it is told where to look.
             pins = [
                 n == point[n.payload] for n in query.nodes if n.op is Op.VAR and not n.sort.is_float
@@ -139,6 +203,40 @@ class Scope:
 
 
 scope_of = lru_cache(maxsize=128)(Scope)
+
+
+def _provable(condition: Term) -> Term:
+    """Inline each ``let``, and put a variable for each test on a value whose type is unknown."""
+
+    def visit(node: Term, args: list[Term]) -> Term:
+        is_logic = node.op is not Op.CALL and all(arg.sort is Sort.BOOL for arg in args)
+        if node.sort is Sort.BOOL and is_mistyped(node) and not is_logic:
+            return var(f"whether {node}", Sort.BOOL)
+        return rebuild(node, args)
+
+    condition = inline_lets(condition)
+    return fold(condition, visit) if is_mistyped(condition) else condition
+
+
+def _with_true_meanings(proof: Proof, wrapping: bool) -> Proof:
+    """Keep a refutation only if it does not rest on made-up values for an intrinsic."""
+    nodes = postorder(*map(inline_lets, (proof.claim, *proof.given)))
+    names = {node.payload for node in nodes if node.op is Op.CALL and is_intrinsic(node.payload)}
+    point = proof.counterexample or Point()
+    if names <= {IS_PRIME}:
+        from sympy import isprime
+
+        functions = point.functions | {IS_PRIME: isprime}
+        overflow: Overflow = "wrap" if wrapping else "exact"
+        with suppress(EvaluationError):
+            if not names or all(
+                evaluate(fact, point, functions=functions, overflow=overflow)
+                for fact in proof.given
+            ):
+                values = ((key, v) for key, v in point.items() if not key.startswith(IS_PRIME))
+                return replace(proof, counterexample=Point(values))
+    reason = f"it depends on {min(names or ['an intrinsic'])}, whose meaning is not modelled"
+    return Proof(proof.claim, proof.given, "unknown", None, reason)
 
 
 def _conjuncts(facts: tuple[Term, ...]) -> Iterator[Term]:

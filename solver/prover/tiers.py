@@ -25,6 +25,10 @@ _MAX_WALK_WORK = 100_000
 def run_cheap_tiers(scope: "Scope", query: Query) -> Tier | Point | None:
     """Return the tier that proves the claim, or a confirmed counterexample."""
     nodes = query.claim_nodes
+    if scope.parent:  # Under many facts a sample is costly, since it must satisfy them all.
+        normalizer = scope.normalizer()
+        if shows(normalizer.known, shift(normalizer.read(nodes), -1), patient=False):
+            return "bounds"
     sampler = scope.sampler if scope.can_sample(nodes) else None
     if sampler and (point := sampler.glance(query)) is not None:
         return point

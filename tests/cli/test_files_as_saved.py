@@ -80,3 +80,63 @@ def test_the_parsers_raise_only_their_own_errors(text):
         with contextlib.suppress(ff.FactfoldError):
             read(text)
             read(f"r: {text}")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected", "warns"),
+    [
+        ("x + 1 // add one", "x + 1", False),
+        ("x + 1 // increment", "x + 1", True),
+        ("x + 1 // see f(x): it's odd", "x + 1", False),
+        ("x // 2 // 2nd case", "x // 2", False),
+        ("x // y", "x // y", False),
+        ("(x // block)", "(x // block)", False),
+        ("block + x // block", "block + x // block", False),
+        ("x // stride + 1", "x // stride + 1", False),
+    ],
+)
+def test_a_trailing_comment_is_not_a_division(factfold, line, expected, warns):
+    outcome = factfold("simplify", "--file", "f", "--json", files={"f": line})
+    assert outcome.json["results"][0]["expression"] == expected and bool(outcome.err) == warns
+    read = factfold("specialize", "f", "--json", files={"f": f"f(x) = {line}"}).json["funcs"]
+    assert read["f"] == f"f(x) = {ff.simplify(expected)}"
+
+
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [
+        (["prove", "--file"], "id,expression\n#1,x < 0\nq2,x == x\n"),
+        (["prove", "--file"], "id;expression\n//1;x < 0\nq2;x == x\n"),
+        (["pack"], "id,lower,upper,size\n#1,0,2,1000\nb,0,2,8\n"),
+        (["pack"], "\na,0,2,1000\nid,lower,upper,size\nb,0,2,8\n"),
+    ],
+)
+def test_a_skipped_line_that_fits_the_header_is_reported(factfold, words, text):
+    assert "f:2: skipped" in factfold(*words, "f", files={"f": text}).err
+
+
+def test_a_quoted_cell_may_span_lines(factfold):
+    text = 'id,expression,note\nq1,"x ==\nx","two\n\n# lines"\nq2,x < x,"open\nq3,x <= x,\n'
+    rows = factfold("prove", "--file", "f", "--json", files={"f": text}).json["results"]
+    assert [(row["line"], row["status"]) for row in rows] == [
+        (2, "proved"),
+        (6, "error"),
+        (7, "proved"),
+    ]
+
+
+def test_costs_may_be_fractions(tmp_path):
+    rows = [("a", 0.25, 8, ""), ("b", "1.5", 4, "a"), ("c", 2, 8, "b"), ("d", 0.25, 4, "c")]
+    rows.append(("e", 1, 1, "ad"))
+    nodes = [{"name": n, "cost": c, "size": s, "inputs": list(i)} for n, c, s, i in rows]
+    (tmp_path / "g.json").write_text(json.dumps(nodes))
+    ff.load_graph(tmp_path / "g.json").save(tmp_path / "full.json")
+    found = ff.plan(ff.load_graph(tmp_path / "full.json"), 13)
+    assert found.overhead == pytest.approx(0.05) and found.optimal
+
+
+@pytest.mark.parametrize("key", ["cost", "size"])
+@pytest.mark.parametrize("missing", ["n/a", "N/A", "NaN", "?", ""])
+def test_a_placeholder_is_not_a_number(factfold, key, missing):
+    text = json.dumps([{"name": "a", "cost": 1, "size": 4, key: missing}])
+    assert "not a number" in factfold("plan", "g", files={"g": text}).err

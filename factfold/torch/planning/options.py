@@ -74,6 +74,6 @@ class Options:
             if (saved := load(path)) is not None:
                 return saved
         made = make()
-        if not (isinstance(made, Plan) and made.stop_reason == "interrupted"):
+        if made.stop_reason != "interrupted":
             made.save(path)
         return made

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ...funcs import Func, parse_funcs
+from ...funcs import Func, parse_printed_funcs
 from ...terms import Sort, Term, const
 from ..arrays import Array
 from ..errors import GraphError
@@ -17,7 +17,7 @@ Pairs = Sequence[tuple[str, Any]]
 
 @lru_cache(maxsize=256)
 def _pipeline(source: str) -> dict[str, Func]:
-    return parse_funcs(source)
+    return parse_printed_funcs(source)
 
 
 def _dtype(sort: Sort) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numba
 
+from ...jit import with_cache_if_possible
 from .levels import commit, list_repeated, spread, weigh
 from .moves import chance, propose
 from .runs import relink
@@ -90,12 +91,9 @@ def compile_sweeps() -> Callable[[Struct, int, int], None]:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     sweeps.__qualname__ = "sweeps_" + hashlib.sha256(sources).hexdigest()[:12]
     signature = numba.void(RECORD, numba.int64, numba.int64)
-    compiled: Any
-    try:
-        compiled = numba.cfunc(signature, cache=True, **OPTIONS)(sweeps)
-    except Exception:
-        # No cache folder is writable, or the cached file is damaged. Any other fault recurs here.
-        compiled = numba.cfunc(signature, **OPTIONS)(sweeps)
+    compiled: Any = with_cache_if_possible(
+        lambda cache: numba.cfunc(signature, cache=cache, **OPTIONS)(sweeps)
+    )
     # A call through ctypes releases the GIL.
     prototype = ctypes.CFUNCTYPE(None, ctypes.POINTER(Struct), ctypes.c_int64, ctypes.c_int64)
     return lambda state, count, moves: prototype(compiled.address)(state, count, moves)

@@ -123,7 +123,9 @@ def test_a_version_1_file_opens_whole(tmp_path):
     with pytest.raises(SpecializationFailure, match="n must be positive"):
         pipeline["total"].realize([], values | {"n": 0}, funcs=pipeline)
     save_funcs(pipeline, tmp_path / "again.ff")
-    assert (tmp_path / "again.ff").read_text() == SAVED.read_text()
+    assert (tmp_path / "again.ff").read_text() == SAVED.read_text().replace(
+        "version 1", "version 2"
+    )
 
 
 def test_files_as_people_save_them(tmp_path):
@@ -139,7 +141,7 @@ def test_files_as_people_save_them(tmp_path):
         ("f(x) = x\n  specialize(x > 0)", "<text>:2: the condition"),
         ("f(x) = x\nspecialize(p > 0)", "<text>:2: specialize must be indented"),
         ("f(x) = x\n  tile(x)", "<text>:2: unknown directive 'tile'"),
-        ("version 2\nf(x) = x", "format versions up to 1"),
+        ("version 3\nf(x) = x", "format versions up to 2"),
         ("# nothing", "no Func is defined"),
     ],
 )

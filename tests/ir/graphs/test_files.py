@@ -160,7 +160,7 @@ def after_x(**fields):
         (after_x(operator="update", inputs=["x", "x"]), "neither a persistent"),
         ({"nodes": [X], "outputs": ["y"]}, "no value named 'y'"),
         ({"nodes": [X], "facts": ["n + 1"]}, "must be a condition"),
-        ({"format": "factfold-graph", "version": 2, "nodes": []}, "upgrade factfold"),
+        ({"format": "factfold-graph", "version": 3, "nodes": []}, "upgrade factfold"),
         ({"format": "factfold-plan", "version": 1}, "expected the format 'factfold-graph'"),
         ({"name": "empty"}, "'nodes' is missing"),
         ('{"nodes": [', r"graph.json:1:12: not JSON"),

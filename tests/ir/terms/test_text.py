@@ -98,7 +98,7 @@ def test_both_dialects_and_mixed_types(text, same):
         ("x +\n  3y", ParseError, "2:3: not a number"),
         ("f(x,)", ParseError, "1:5: expected an expression"),
         ("select(stride, a, b)", SortError, "select needs a boolean condition, not int32"),
-        ("a < b < c", SortError, "1:7: < cannot mix bool and int32"),
+        ("a < b < c", SortError, "1:7: comparisons do not chain"),
         ("(uint8)a + 300", SortError, "300 does not fit uint8"),
         ("(uint8)a + (int8)a", SortError, "'a' is both uint8 and int8"),
         ("min(a)", SortError, "min takes 2 operands, not 1"),

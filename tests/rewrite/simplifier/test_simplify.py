@@ -97,7 +97,6 @@ def test_a_deep_term_is_simplified_without_recursion():
         ({"costs": {"plus": 2}}, ff.UsageError, "not an operator"),
         ({"costs": {"+": 0}}, ff.UsageError, "positive"),
         ({"time_limit": -1}, ff.UsageError, "time_limit"),
-        ({"given": ff.Facts("x > 0", wrapping=True)}, ff.UsageError, "do not overflow"),
     ],
 )
 def test_bad_options(options, error, message):

@@ -38,12 +38,13 @@ def test_files_as_people_save_them(tmp_path, text):
         ("id,lower,upper,size,size\n", ":1: the column 'size' appears twice"),
         (PLAIN + "a,0,1,1\n", ":4: the id 'a' is already used on line 2"),
         (PLAIN + "\nc,0,1\n", ":5: the size is missing"),
-        (PLAIN + "c,0,1,1,024\n", ":4: 5 cells under 4 columns"),
+        (PLAIN + "c,0,1,1,024\n", ":4: it has 5 cells under 4 columns"),
         (PLAIN + "c,0,1,1.000\n", ":4: the size is '1.000'"),
         (PLAIN + "c,0,1,1.05E+06\n", ":4: the size is '1.05E"),
         (PLAIN + "Total,1,5,1028\n", ":4: this looks like a row of totals"),
         (PLAIN + "c,2,2,1\n", ":4: buffer 'c': upper"),
-        ("id,lower,upper,size,alignment\na,0,1,4,16\n", ":2: the column 'alignment'"),
+        ("id,lower,upper,size,gaps\na,0,9,4,3\n", ":2: the gap is '3'"),
+        ("id,lower,upper,size,gaps\na,0,9,4,3-12\n", ":2: buffer 'a': its gaps"),
     ],
 )
 def test_bad_files_name_the_line_and_the_cause(tmp_path, text, message):
