@@ -13,14 +13,15 @@ import re
 import resource
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
 import factfold as ff
-from benchmarks.tables import Target, add_data_option, print_targets, schedule_checker
+from benchmarks.check_schedule import simulate
+from benchmarks.tables import OWN_DATA, Target, add_data_option, graph_files, print_targets
 from benchmarks.transformer_graph import transformer_graph
 
 _NAMED_TARGETS = {"rl250-80-same": 4.3, "rl1000-80-same": 2.7}
@@ -61,19 +62,19 @@ class Result:
         return max(self.seconds / self.case.time_limit - 1, 0)
 
 
-def reference_cases(graphs: Path, time_limit: float) -> Iterator[Case]:
-    with (graphs / "reference.tsv").open() as table:
+def reference_cases(graphs: Mapping[str, Path], time_limit: float) -> Iterator[Case]:
+    with (OWN_DATA / "graphs/reference.tsv").open() as table:
         for row in csv.DictReader(table, delimiter="\t"):
             for mode in ("same", "any"):
                 best = row[f"best_{mode}_order_pct"]
                 paper = (row["paper_pct"], row["paper_s"]) if mode == "same" else ()
-                if best:
+                if best and row["graph"] in graphs:
                     name = f"{row['graph']}-{row['budget_pct']}-{mode}"
-                    path, budget = graphs / f"{row['graph']}.json", int(row["budget"])
+                    path, budget = graphs[row["graph"]], int(row["budget"])
                     yield Case(name, path, budget, mode == "same", time_limit, float(best), *paper)
 
 
-def measure(case: Case, data: Path) -> Result:
+def measure(case: Case) -> Result:
     graph, plan = ff.load_graph(case.graph), ff.plan
     began = time.perf_counter()
     try:
@@ -87,24 +88,22 @@ def measure(case: Case, data: Path) -> Result:
     except ff.BudgetError:
         return Result(case, math.inf, 0, False, time.perf_counter() - began)
     seconds = time.perf_counter() - began
-    checked = schedule_checker(data)(
-        json.loads(case.graph.read_text()), found.schedule, case.budget
-    )
+    checked = simulate(json.loads(case.graph.read_text()), found.schedule, case.budget)
     accepted = checked["valid"] and (checked["keeps_order"] or not case.keep_order)
     overhead = checked["overhead_pct"] if accepted else math.inf
     return Result(case, overhead, 100 * found.lower_bound, accepted and found.optimal, seconds)
 
 
-def measure_alone(case: Case, data: Path, numba_cache: str = "") -> tuple[Result, float]:
+def measure_alone(case: Case, numba_cache: str = "") -> tuple[Result, float]:
     """Measure in a new process, and return its greatest resident size in GiB too."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_measure_with_memory, case, data, numba_cache).result()
+        return pool.submit(_measure_with_memory, case, numba_cache).result()
 
 
-def _measure_with_memory(case: Case, data: Path, numba_cache: str) -> tuple[Result, float]:
+def _measure_with_memory(case: Case, numba_cache: str) -> tuple[Result, float]:
     if numba_cache:
         os.environ["NUMBA_CACHE_DIR"] = numba_cache
-    return measure(case, data), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return measure(case), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def show(result: Result) -> Result:
@@ -151,18 +150,18 @@ def reference_targets(results: Sequence[Result]) -> Iterator[Target]:
 
 def cold_target(data: Path, folder: Path) -> Target:
     path = data / "graphs/rl1000.json"
-    budget = schedule_checker(data)(json.loads(path.read_text()))["peak"] * 4 // 5
+    budget = simulate(json.loads(path.read_text()))["peak"] * 4 // 5
     case = Case("cold", path, budget, False, _COLD_SECONDS)
-    result = show(measure_alone(case, data, str(folder / "numba"))[0])
+    result = show(measure_alone(case, str(folder / "numba"))[0])
     target = f"A limit of {_COLD_SECONDS} s held within 10% with nothing compiled"
     return target, f"{result.seconds:.2f} s", result.overshoot <= 0.1
 
 
-def large_target(data: Path, folder: Path, time_limit: float) -> Target:
+def large_target(folder: Path, time_limit: float) -> Target:
     document, path = transformer_graph(_LARGE_NODES), folder / "large.json"
     path.write_text(json.dumps(document))
-    case = Case("large", path, schedule_checker(data)(document)["peak"] // 2, False, time_limit)
-    result, gib = measure_alone(case, data)
+    case = Case("large", path, simulate(document)["peak"] // 2, False, time_limit)
+    result, gib = measure_alone(case)
     show(result)
     return (
         f"{len(document['nodes']):,} nodes, half the peak: {_LARGE_SECONDS} s, {_LARGE_GIB} GiB",
@@ -178,20 +177,20 @@ def main() -> None:
     parser.add_argument("--time-limit", type=float, default=30)
     options = parser.parse_args()
     data, wanted = options.data, re.compile(options.only).search
-    if not (data / "graphs/reference.tsv").is_file():
-        parser.error(f"there is no graphs/reference.tsv in {data}")
-    cases = list(reference_cases(data / "graphs", options.time_limit))
+    if not (data / "graphs/rl1000.json").is_file():
+        parser.error(f"there is no graphs/rl1000.json in {data}: see docs/benchmarks.md")
+    cases = list(reference_cases(graph_files(data), options.time_limit))
     ff.plan(ff.load_graph(cases[0].graph), work_limit=200_000)  # Compile outside the timings.
     print(f"Extra compute in percent, with time_limit={options.time_limit:g}.\n")
     print("| Case | Found | Reference | Ratio | Moccasin paper | Bound | Optimal | Seconds |")
     print("|---|--:|--:|--:|--:|--:|---|--:|")
-    results = [show(measure(case, data)) for case in cases if wanted(case.name)]
+    results = [show(measure(case)) for case in cases if wanted(case.name)]
     targets = list(reference_targets(results))
     with tempfile.TemporaryDirectory() as folder:
         if wanted("cold"):
             targets.append(cold_target(data, Path(folder)))
         if wanted("large"):
-            targets.append(large_target(data, Path(folder), options.time_limit))
+            targets.append(large_target(Path(folder), options.time_limit))
     print_targets(targets)
 
 

@@ -20,8 +20,8 @@ from benchmarks.prover_peers import TunedZ3, plain_z3, with_sympy
 from benchmarks.tables import Target, add_data_option, print_table, print_targets
 from factfold.ir import Op, Term
 from factfold.solver import prove
-from factfold.solver.prover.candidates import usual_column
 from factfold.solver.prover.scope import scope_of
+from factfold.solver.sampling.values import usual_column
 
 PARTS = (*HALIDE_FILES, "shapes", "scale")
 FACTFOLD, HALIDE, TUNED, PLAIN, SYMPY = "factfold", "Halide 21 (C++)", "tuned Z3", "z3py", "SymPy"
@@ -138,8 +138,8 @@ def speed_targets(seconds: dict[str, float], note: str) -> list[Target]:
     return targets
 
 
-def shapes_part(data: Path) -> list[Target]:
-    queries = shape_queries(data)
+def shapes_part() -> list[Target]:
+    queries = shape_queries()
     start = time.process_time()
     proofs = [
         prove(condition if always else sympy.Not(condition, evaluate=False), facts)
@@ -175,7 +175,7 @@ def main() -> None:
     )
     parser.add_argument("--skip", nargs="+", choices=[PLAIN, SYMPY], default=[], help="slow peers")
     options = parser.parse_args()
-    if set(options.only) != {"scale"} and not options.data.is_dir():
+    if set(options.only) & set(HALIDE_FILES) and not options.data.is_dir():
         parser.error(f"{options.data} is not a folder: name the benchmark data with --data")
     prove("x*x >= x", check=True)  # Loads Z3.
     peers = methods() if set(options.only) & set(HALIDE_FILES) else {}
@@ -185,7 +185,7 @@ def main() -> None:
         if part in HALIDE_FILES:
             targets += halide_part(part, options.data, peers)
         else:
-            targets += shapes_part(options.data) if part == "shapes" else scale_part()
+            targets += shapes_part() if part == "shapes" else scale_part()
     print_targets(targets)
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchmarks.tables import OWN_DATA
 from factfold.ir import Term, call, maximum, minimum, parse, select, var
 
 HALIDE_FILES = ("evaluation", "hard", "unproved")
@@ -23,10 +24,10 @@ def halide_queries(data: Path, name: str) -> list[tuple[Term, bool]]:
     return [(parse(row["expression"]), row["verdict"] == "valid") for row in rows]
 
 
-def shape_queries(data: Path) -> list[tuple[Any, list[Any], bool]]:
+def shape_queries() -> list[tuple[Any, list[Any], bool]]:
     """Each condition in SymPy, its facts, and its constant truth value."""
     queries = []
-    for line in (data / "shape_queries.jsonl").read_text().splitlines():
+    for line in (OWN_DATA / "shape_queries.jsonl").read_text().splitlines():
         row = json.loads(line)
         condition = _from_srepr(ast.parse(row["srepr"], mode="eval").body)
         facts = [symbol >= 2 for symbol in sorted(condition.free_symbols, key=str)]

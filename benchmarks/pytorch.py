@@ -4,8 +4,6 @@ Peaks come from the allocator's events and FLOPs from the operators that really 
 """
 
 import argparse
-import importlib
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -22,11 +20,12 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import factfold.torch
-from benchmarks.tables import Target, add_data_option, print_targets
+from benchmarks import models
+from benchmarks.measure_peak import peak_bytes
+from benchmarks.tables import Target, print_targets
 from factfold.solver import BudgetError
-from factfold.torch.planning.by_shape import ShapeByShape
-from factfold.torch.planning.options import Options
-from factfold.torch.programs.costs import count_flops
+from factfold.torch.effects import count_flops
+from factfold.torch.planning import Options, ShapeByShape
 
 MODELS = ("gpt2", "llama", "bert", "resnet", "unet")
 MIN_CUT_BUDGETS = (0.7, 0.5, 0.3, 0.1)
@@ -199,7 +198,7 @@ def compare(name: str, bench: Bench) -> Result:
     return result
 
 
-def plan_deep_llama(models: Any) -> float:
+def plan_deep_llama() -> float:
     """Seconds to plan the 32-layer Llama at half its peak, once it has been traced."""
     workload = models.llama(layers=32)
     captured = factfold.torch.compile(workload.module, "50%")._entry.capture(workload.inputs, {})
@@ -258,23 +257,12 @@ def plot(results: dict[str, Result], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def load_tools(parser: argparse.ArgumentParser, data: Path) -> tuple[Any, Any]:
-    """The models and the measuring tool that come with the data. It needs one thread."""
-    tools = data.parent / "tools"
-    if not (tools / "models.py").exists():
-        parser.error(f"the models and the measuring tool must be in {tools}")
-    sys.path.insert(0, str(tools))
-    torch.set_num_threads(1)
-    return importlib.import_module("models"), importlib.import_module("measure_peak")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_data_option(parser)
     parser.add_argument("--only", nargs="+", choices=[*MODELS, "llama32"], help="a subset to run")
     parser.add_argument("--plot", type=Path, help="docs/images/pytorch.png for a full run")
     options = parser.parse_args()
-    models, meter = load_tools(parser, options.data)
+    torch.set_num_threads(1)  # Some kernels allocate scratch space for each thread.
     chosen = options.only or [*MODELS, "llama32"]
 
     print(
@@ -285,13 +273,13 @@ def main() -> None:
     )
     print("|---|---|--:|--:|--:|--:|--:|")
     results = {
-        name: compare(name, Bench(models.BUILDERS[name], meter.peak_bytes))
+        name: compare(name, Bench(models.BUILDERS[name], peak_bytes))
         for name in MODELS
         if name in chosen
     }
     verdicts = list(targets(results)) if results else []
     if "llama32" in chosen:
-        seconds = plan_deep_llama(models)
+        seconds = plan_deep_llama()
         verdicts.append(("32-layer Llama planned in 30 s", f"{seconds:.1f} s", seconds <= 30))
     print_targets(verdicts)
     if results and (options.plot or not options.only):

@@ -17,8 +17,10 @@ from torch.export import Dim
 
 import factfold as ff
 import factfold.torch
-from benchmarks.pytorch import load_tools
-from benchmarks.tables import Target, add_data_option, print_table, print_targets
+from benchmarks import models
+from benchmarks.measure_peak import peak_bytes
+from benchmarks.tables import Target, print_table, print_targets
+from factfold.torch.report import flops_of
 
 SHARE = 0.35
 BATCHES = (2, 8)
@@ -38,7 +40,7 @@ class Case:
     inputs: Callable[[int, int], tuple[torch.Tensor, ...]]
 
 
-def cases(models: Any) -> dict[str, Case]:
+def cases() -> dict[str, Case]:
     text = Case("seq", (16, 512), lambda b, n: ({0: b, 1: n}, {0: b, 1: n}), models.tokens)
     images = Case(
         "side",
@@ -71,7 +73,7 @@ def dispatch_seconds(step: Any, tree: ff.PlanTree, inputs: tuple[torch.Tensor, .
     return min(timeit.repeat(dispatch, number=1000, repeat=5)) / 1000
 
 
-def run(name: str, case: Case, models: Any, meter: Any) -> tuple[list[object], list[Target]]:
+def run(name: str, case: Case) -> tuple[list[object], list[Target]]:
     module = models.BUILDERS[name]().module
 
     def inputs_at(shape: Shape) -> tuple[torch.Tensor, ...]:
@@ -80,7 +82,7 @@ def run(name: str, case: Case, models: Any, meter: Any) -> tuple[list[object], l
     def peak(runner: torch.nn.Module, shape: Shape) -> int:
         inputs = inputs_at(shape)
         module.zero_grad()
-        return meter.peak_bytes(lambda: runner(*inputs).backward())
+        return peak_bytes(lambda: runner(*inputs).backward())
 
     largest = {"batch": BATCHES[1], case.dimension: case.limits[1]}
     budget = int(SHARE * peak(module, largest))
@@ -104,8 +106,7 @@ def run(name: str, case: Case, models: Any, meter: Any) -> tuple[list[object], l
     totals: Counter[str] = Counter()
     idle = []
     for number, shape in enumerate(drawn):
-        captured = step._entry.capture(inputs_at(shape), {})
-        flops = {call.name: call.flops for call in captured.capture.at(captured.sizes).calls}
+        flops = {node.name: flops_of(node, shape) for node in tree.model.graph.nodes}
         ours = tree.plan_at(shape)
         schedules = {"tree": ours.schedule, "worst": worst}
         if number < PLANNED_SEPARATELY:
@@ -134,12 +135,11 @@ def run(name: str, case: Case, models: Any, meter: Any) -> tuple[list[object], l
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_data_option(parser)
     parser.add_argument("--only", nargs="+", choices=["gpt2", "llama", "resnet"])
     options = parser.parse_args()
-    models, meter = load_tools(parser, options.data)
-    chosen = {n: case for n, case in cases(models).items() if n in (options.only or [n])}
-    results = [run(name, case, models, meter) for name, case in chosen.items()]
+    torch.set_num_threads(1)  # Some kernels allocate scratch space for each thread.
+    chosen = {n: case for n, case in cases().items() if n in (options.only or [n])}
+    results = [run(name, case) for name, case in chosen.items()]
     some = f"on {PLANNED_SEPARATELY} shapes"
     columns = ["Worst-case plan", "Tree", f"Tree {some}", f"Planned separately {some}"]
     header = ["Model", "Branches", "Highest true peak / budget", *columns]

@@ -18,7 +18,7 @@ import factfold as ff
 from benchmarks.expressions import generate
 from benchmarks.halide_peer import HalidePeer, PeerUnavailable
 from benchmarks.prover_inputs import HUGE_CLAIMS
-from benchmarks.tables import add_data_option, print_table, print_targets
+from benchmarks.tables import OWN_DATA, print_table, print_targets
 from factfold.ir import COMPARISONS, DIVISIONS, Op, Term, as_query
 from factfold.solver.prover.scope import scope_of
 
@@ -165,7 +165,6 @@ def report_growth() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_data_option(parser)
     parser.add_argument("--every", type=int, default=1, help="take one case in this many")
     parser.add_argument(
         "--sample", type=int, default=7, help="the same, for the stages and SymPy; 0 skips them"
@@ -175,7 +174,7 @@ def main() -> None:
     if options.every < 1 or options.sample < 0:
         parser.error("--every is 1 or more, and --sample 0 or more")
     try:
-        peer, listed = HalidePeer(), read_cases(options.data / "simplify.tsv")
+        peer, listed = HalidePeer(), read_cases(OWN_DATA / "simplify.tsv")
     except (PeerUnavailable, OSError) as error:
         parser.error(str(error))
     generated = [

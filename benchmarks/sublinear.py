@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.tables import add_data_option, print_targets, schedule_checker
+from benchmarks.check_schedule import simulate
+from benchmarks.tables import add_data_option, graph_files, print_targets
 from factfold.ir import load_graph
 from factfold.solver import MemoryModel, Sublinear, plan
 
@@ -53,17 +54,16 @@ def main() -> None:
     parser.add_argument("--time-limit", type=float, default=6)
     parser.add_argument("--generations", type=int, default=5)
     options = parser.parse_args()
-    paths = sorted((options.data / "graphs").glob("*.json"))
+    paths = list(graph_files(options.data).values())
     paths = [path for path in paths if not options.only or path.stem in options.only]
     if not paths:
         parser.error(f"no such graphs in {options.data / 'graphs'}")
-    check = schedule_checker(options.data)
     plan(load_graph(paths[0]), work_limit=10_000)  # Compile the kernels outside the timings.
     print("Peaks are shares of the unplanned peak; the other shares are extra compute.\n")
     print("| Graph | Search | Peak | Sublinear | Seconds | Default | Bound | Seconds | No worse |")
     print("|---|---|--:|--:|--:|--:|--:|--:|---|")
     rows = [
-        row for p in paths for row in compare(p, check, options.time_limit, options.generations)
+        row for p in paths for row in compare(p, simulate, options.time_limit, options.generations)
     ]
     measured = f"{sum(rows)} of {len(rows)}"
     print_targets([("Never worse than sublinear at its peak", measured, all(rows))])

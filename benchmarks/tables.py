@@ -1,10 +1,9 @@
-"""What the benchmarks share: the data folder, its checker, and Markdown tables."""
+"""What the benchmarks share: the data folders, and Markdown tables."""
 
 import argparse
-import runpy
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 Target = tuple[str, object, bool | None]
 """What is asked, what was measured, and whether that meets it; None is for information."""
@@ -12,13 +11,29 @@ Target = tuple[str, object, bool | None]
 _VERDICTS = {True: "met", False: "missed", None: "for information"}
 
 
+OWN_DATA = Path(__file__).parent / "data"
+"""The inputs that this project generated or traced."""
+
+
+def third_party_data() -> Path | None:
+    """The folder that ``FACTFOLD_DATA`` names, as ``scripts/lay_out_data.py`` writes it."""
+    named = os.environ.get("FACTFOLD_DATA")
+    return Path(named) if named else None
+
+
 def add_data_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=third_party_data() or Path("data"),
+        help="the folder of third-party data (default: $FACTFOLD_DATA, or else ./data)",
+    )
 
 
-def schedule_checker(data: Path) -> Callable[..., dict[str, Any]]:
-    """The independent simulator that comes with the data."""
-    return runpy.run_path(str(data.parent / "tools/check_schedule.py"))["simulate"]
+def graph_files(data: Path) -> dict[str, Path]:
+    """The project's own graphs and those in ``data``, by name."""
+    paths = (path for folder in (data, OWN_DATA) for path in folder.glob("graphs/*.json"))
+    return dict(sorted({path.stem: path for path in paths}.items()))
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

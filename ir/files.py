@@ -9,10 +9,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .errors import FileError, LimitError
+from .errors import FileError, LimitError, UsageError
 
 PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 1 << 30
+_REQUIRED = object()
+_JSON_KINDS = {
+    str: "text",
+    list: "a list",
+    dict: "an object",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+}
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
 
@@ -101,3 +110,21 @@ def check_format(document: object, kind: str, newest: int, where: PathLike) -> i
             f"(up to {newest}); upgrade factfold"
         )
     return version
+
+
+def json_field(fields: object, key: str, kind: type, default: Any = _REQUIRED) -> Any:
+    """Return a field of a JSON object, which must be of that kind; ``object`` admits any."""
+    if not isinstance(fields, Mapping):
+        raise UsageError(f"expected an object with the field {key!r}, not {json_excerpt(fields)}")
+    entry = fields.get(key)
+    if entry is None and default is _REQUIRED:
+        raise UsageError(f"the field {key!r} is missing")
+    fits = kind in (object, type(entry)) or (kind is float and type(entry) is int)
+    if entry is not None and not fits:
+        raise UsageError(f"{key!r} must be {_JSON_KINDS[kind]}, not {json_excerpt(entry)}")
+    return default if entry is None else entry
+
+
+def json_excerpt(entry: object) -> str:
+    text = json.dumps(entry)
+    return text if len(text) <= 60 else f"{text[:57]}..."

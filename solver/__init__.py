@@ -3,29 +3,39 @@
 if __name__ != "factfold.solver":
     raise ImportError("import this layer as factfold.solver, so that no class exists twice")
 
+from typing import TYPE_CHECKING
+
+from factfold.ir import lazy_exports
+
 from .alias.dag import Element, MemoryDAG, MemoryDAGBuilder, PointsToGraph
 from .alias.db import AliasDb
 from .alias.intersection import overlap
 from .alias.moves import Move
 from .alias.views import Overlap, View
-from .memory.errors import GraphBudgetError, PlanError
-from .memory.frontiers import Frontier, frontier
-from .memory.model import MemoryModel
-from .memory.plan_files import load_plan
-from .memory.planner import plan
-from .memory.plans import Plan, check_plan
-from .memory.sublinear import Sublinear
+from .limits import Limits, StopReason
 from .packing.api import pack
-from .packing.buffer import Buffer
+from .packing.buffer import Buffer, Gap, Rectangle
 from .packing.csv_file import load_buffers
 from .packing.placement import NoPlacementError, Placement
-from .peaks.peak import FitProof, SymbolicPeak
-from .peaks.plans import prove_fits, shape_range, symbolic_peak
-from .peaks.ranges import ShapeRange
-from .prover.entry_points import bounds, can_prove, prove, prove_all, to_smtlib
+from .prover.api import bounds, can_prove, prove, prove_all, to_smtlib
 from .prover.facts import Facts
-from .prover.results import Interval, Point, Proof, SoundnessError
-from .search.api import lower_bound, minimize_peak, search
-from .search.problem import Problem, Task
-from .search.results import Bound, BudgetError, SearchProgress, Solution
-from .search.simulator import Lifetime, ScheduleError, Usage, lifetimes, simulate
+from .prover.results import Interval, Proof, SoundnessError
+from .remat.errors import GraphBudgetError, PlanError
+from .remat.frontier import Frontier, frontier
+from .remat.model import MemoryModel, MemoryTrace, as_model
+from .remat.plan import Plan, check_plan, load_plan
+from .remat.planner import plan
+from .remat.search.api import lower_bound, minimize_peak, search
+from .remat.search.problem import Problem, Task
+from .remat.search.results import Bound, BudgetError, SearchProgress, Solution
+from .remat.search.simulator import Lifetime, ScheduleError, Usage, lifetimes, simulate
+from .remat.sublinear import Sublinear
+from .sampling.values import Point, near_value
+from .shapes.peak import FitProof, SymbolicPeak, prove_fits, shape_range, symbolic_peak
+from .shapes.ranges import ShapeRange
+from .verdicts import Status, Verdict
+
+if TYPE_CHECKING:
+    from .sampling.vectors import SampleTable, draw
+else:
+    __getattr__ = lazy_exports(__name__, {".sampling.vectors": ("SampleTable", "draw")})

@@ -2,10 +2,11 @@ import gc
 import signal
 import threading
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from benchmarks.tables import third_party_data
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,15 +19,13 @@ settings.load_profile("quick")
 # A background job starts with Ctrl-C ignored, and the tests of interruption would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-
 
 @pytest.fixture(scope="session")
-def shared():
-    """The folder of third-party data and tools; tests that need it skip where it is absent."""
-    if not SHARED.is_dir():
-        pytest.skip("../shared, which holds third-party data, is absent")
-    return SHARED
+def data():
+    """The folder of third-party data; tests that need it skip where none is named."""
+    if (folder := third_party_data()) is None:
+        pytest.skip("FACTFOLD_DATA names no folder of third-party data: see docs/benchmarks.md")
+    return folder
 
 
 @pytest.fixture

@@ -1,19 +1,40 @@
-"""The commands that take expressions: ``prove`` and ``simplify``."""
+"""The commands that take expressions, ``prove`` and ``simplify``, and their files of many."""
+
+from __future__ import annotations
 
 import math
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from factfold.ir import FactfoldError, FileError, Origin, as_facts, parse, sorts_of, tree_size
+from factfold.ir import (
+    FactfoldError,
+    FileError,
+    Origin,
+    Record,
+    TableFormat,
+    as_facts,
+    is_comment,
+    parse,
+    read_text,
+    sorts_of,
+    strip_comments,
+    tree_size,
+)
 from factfold.rewrite import explain, simplify
 from factfold.solver import prove
 
-from .batches import Entry, read_batch
 from .output import Exit, complain, show
 
 _EXITS = {"refuted": Exit.NOT_FOUND, "unknown": Exit.NOT_FOUND, "error": Exit.BAD_INPUT}
+
+_TABLE = TableFormat(
+    dict.fromkeys(("expression", "expr", "claim"), "expression") | {"given": "given", "id": "id"},
+    required=frozenset({"expression"}),
+    separators="\t;,",
+)
+_LINES_ABOVE_HEADER = 10
 
 
 @dataclass(frozen=True)
@@ -99,7 +120,7 @@ def _run_batch(options: Namespace, solve: _Solve) -> Exit:
     return max(_EXITS.get(status, Exit.SUCCESS) for status in counts)
 
 
-def _answer(entry: Entry, given: list[str], solve: _Solve) -> _Answer:
+def _answer(entry: BatchEntry, given: list[str], solve: _Solve) -> _Answer:
     facts = [*given, entry.given] if entry.given else given
     try:
         if entry.fault is not None:
@@ -110,7 +131,7 @@ def _answer(entry: Entry, given: list[str], solve: _Solve) -> _Answer:
         return _Answer("error", message, {"error": message})
 
 
-def _located(error: FactfoldError, entry: Entry, facts: list[str]) -> str:
+def _located(error: FactfoldError, entry: BatchEntry, facts: list[str]) -> str:
     """Return the message with the file's position in place of the bare text's."""
     where = f"{entry.origin.name}:{entry.origin.line}"
     if not str(error).startswith(f"{Origin().name}:"):
@@ -124,3 +145,53 @@ def _located(error: FactfoldError, entry: Entry, facts: list[str]) -> str:
     except FactfoldError as located:
         return str(located)
     return f"{where}: in a fact: {error}"
+
+
+@dataclass(frozen=True)
+class BatchEntry:
+    """An expression with its own fact, or the ``fault`` that keeps its line from being read."""
+
+    origin: Origin
+    expression: str = ""
+    given: str = ""
+    id: str | None = None
+    fault: str | None = None
+
+
+def read_batch(path: str) -> list[BatchEntry]:
+    """Return the file's entries. Blank lines, and comments that start with # or //, are skipped."""
+    lines = read_text(path).split("\n")
+    numbers = [
+        number
+        for number, line in enumerate(lines, 1)
+        if line.strip(f' "\xa0\x1a{_TABLE.separators}') and not is_comment(line)
+    ]
+    header = _TABLE.find_header(lines[: max(numbers[:_LINES_ABOVE_HEADER], default=0)], path)
+    # Below other lines, a lone "expr" is a variable, and a comment may list any words.
+    if header and header.line in (numbers if len(header.columns) > 1 else numbers[:1]):
+        if header.line > numbers[0]:
+            complain(f"{path}:{header.line}: the table starts here; the lines above are skipped")
+        entries = [_entry(path, record) for record in _TABLE.records(lines, header, path)]
+    else:
+        texts = ((number, lines[number - 1]) for number in numbers)
+        entries = [
+            BatchEntry(Origin(path, n), t if "`" in t else t.partition("#")[0]) for n, t in texts
+        ]
+    if not entries:
+        raise FileError(f"{path}: there is no expression in it")
+    cells = [cell for entry in entries for cell in (entry.expression, entry.given)]
+    bare = strip_comments(cells, path, [entry.origin.line for entry in entries for _ in range(2)])
+    return [
+        replace(entry, expression=expression, given=given)
+        for entry, expression, given in zip(entries, bare[::2], bare[1::2], strict=True)
+    ]
+
+
+def _entry(path: str, record: Record) -> BatchEntry:
+    number, text, cells, fault = record
+    if fault or "expression" not in cells:
+        return BatchEntry(
+            Origin(path, number), fault=fault or "it has too few cells for an expression"
+        )
+    start = Origin(path, number, text.find(cells["expression"]) + 1 or 1)
+    return BatchEntry(start, cells["expression"], cells.get("given", ""), cells.get("id") or None)

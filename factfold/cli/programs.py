@@ -14,7 +14,7 @@ from .output import Exit, show
 
 
 def demo(options: Namespace) -> Exit:
-    from ..demo import run_demo
+    from ..demo.stages import run_demo
 
     report = run_demo()
     show(options.json, report, report.as_dict())

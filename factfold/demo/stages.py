@@ -7,9 +7,9 @@ from textwrap import fill
 from typing import Any
 
 from factfold.ir import format_bytes, parse_funcs, run
-from factfold.rewrite import MultiPart, PlanTree, compile_multi_part, plan_tree
 from factfold.solver import AliasDb, Plan, check_plan
 
+from ..runtime import MultiPart, PlanTree, compile_multi_part, plan_tree
 from .program import LAYERS, TrainingStep, batch_of, training_step
 from .report import DemoReport, DemoStage
 

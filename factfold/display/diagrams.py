@@ -7,9 +7,10 @@ from itertools import chain, islice
 import graphviz
 
 from factfold.ir import Graph, Node, Op, Term, UsageError, Value, postorder
-from factfold.rewrite import EGraphSnapshot, Explanation, MultiPart
+from factfold.rewrite import EGraphSnapshot, Explanation
 from factfold.solver import AliasDb, MemoryDAG
 
+from ..runtime import MultiPart
 from .markup import clip
 
 _LABEL_WIDTH = 36

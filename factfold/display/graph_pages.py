@@ -6,9 +6,10 @@ from functools import partial
 from markupsafe import Markup
 
 from factfold.ir import Graph, Sort
-from factfold.rewrite import MultiPart, Rewritten
+from factfold.rewrite import Rewritten
 from factfold.solver import AliasDb, MemoryDAG, Move, Overlap, View
 
+from ..runtime import MultiPart
 from .expression_pages import assignments
 from .markup import (
     clip,

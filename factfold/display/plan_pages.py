@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from markupsafe import Markup
 
 from factfold.ir import const, format_bytes
-from factfold.rewrite import LargestFit, PlanTree, Regions, TreeProof
 from factfold.solver import FitProof, Frontier, Placement, Plan, SymbolicPeak
 
+from ..runtime import LargestFit, PlanTree, Regions, TreeProof
 from .expression_pages import assignments
 from .graph_pages import size_term
 from .markup import clip, code, fields, folded, heading, listing, stack, table, verdict

@@ -6,9 +6,9 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from factfold.ir import UsageError, format_bytes
-from factfold.rewrite import PlanTree, Regions
 from factfold.solver import Frontier, Placement, Plan
 
+from ..runtime import PlanTree, Regions
 from .markup import clip
 
 if TYPE_CHECKING:

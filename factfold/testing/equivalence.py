@@ -30,12 +30,11 @@ from factfold.ir import (
     postorder,
     sorts_of,
 )
-from factfold.solver import Facts
+from factfold.solver import Facts, near_value
 
 from .behaviour import agree, assert_same_behaviour
 
 _POINTS = 64
-_FLOATS = [0.0, -0.0, 1.0, -1.5, 2.0, 0.1, 1e30, -1e-30, float("inf"), float("nan")]
 
 
 def assert_equivalent(
@@ -175,7 +174,7 @@ def _points(
     if not seeds:
         raise UsageError("no point that satisfies the facts was found, so nothing can be compared")
     for index in range(_POINTS):
-        point = {name: _draw(chance, v.sort, constants) for name, v in variables.items()}
+        point = {name: near_value(chance, v.sort, constants) for name, v in variables.items()}
         point |= {name: v for name, v in seeds[index % len(seeds)].items() if name in variables}
         point |= {name: value for name, value in inputs.items() if name in variables}
         try:
@@ -185,16 +184,6 @@ def _points(
             continue
 
 
-def _draw(chance: random.Random, sort: Sort, constants: Sequence[int] = ()) -> Scalar:
-    if sort is Sort.BOOL:
-        return chance.random() < 0.5
-    if sort.is_float:
-        return sort.round(chance.choice(_FLOATS))
-    wide = [sort.min, sort.max] if sort.wraps else [-1000, 1000]
-    centre = chance.choice(chance.choice([[0], [0], constants or [0], constants or [0], wide]))
-    return sort.wrap(centre + chance.randint(-2, 2) * chance.randint(1, 2))
-
-
 def _stand_in(name: str, sort: Sort) -> Callable[..., Scalar]:
     """Return an arbitrary but fixed function, for a call that has no definition."""
-    return lambda *args: _draw(random.Random(f"{name}{[float(arg) for arg in args]}"), sort)
+    return lambda *args: near_value(random.Random(f"{name}{[float(arg) for arg in args]}"), sort)

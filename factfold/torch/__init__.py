@@ -5,12 +5,13 @@ from importlib.util import find_spec as _find_spec
 if _find_spec("torch") is None:
     raise ImportError("factfold.torch needs PyTorch 2.13: pip install torch==2.13.0")
 
-from . import notebook as _notebook  # noqa: F401  (It registers a page.)
+from . import notebook as _notebook  # noqa: F401 (it registers its pages)
 from .api import backend, compile
 from .errors import CaptureError
+from .exporter import to_fx, trace_nodes
 from .importer import import_graph
-from .planning.report import StepPlan
 from .ranges.report import RangePlan
+from .report import StepPlan
 from .step import CompiledStep
 
 __all__ = [
@@ -21,4 +22,6 @@ __all__ = [
     "backend",
     "compile",
     "import_graph",
+    "to_fx",
+    "trace_nodes",
 ]

@@ -1,15 +1,16 @@
 """The two entry points for training within a budget."""
 
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Literal
 
 from torch import nn
 
 from factfold.ir import Given, UsageError, as_facts
+from factfold.rewrite import Pass
 
 from .frontend import Backend
-from .planning.by_shape import ShapeByShape
-from .planning.options import Options
+from .planning import Options, ShapeByShape
 from .ranges.dimensions import DynamicShapes
 from .ranges.entry import OverRange
 from .step import CompiledStep
@@ -19,6 +20,7 @@ def compile(
     module: nn.Module,
     budget: int | str,
     *,
+    passes: Sequence[Pass] = (),
     dynamic_shapes: Any = None,
     given: Given = (),
     max_branches: int = 8,
@@ -35,6 +37,9 @@ def compile(
     ``"50%"``. It covers activations, gradients and kernel workspaces, but not what exists before
     the call, such as parameters. The first call at each input shape plans the step, and raises
     `CaptureError` or `BudgetError` rather than run outside the budget.
+
+    ``passes`` rewrite the graph of the forward and backward pass before it is planned, as in
+    `factfold.optimize`.
 
     With ``dynamic_shapes``, as ``torch.export`` takes it, the first call plans the whole range of
     its ``Dim``s and the facts ``given`` about them, with at most ``max_branches`` plans for each
@@ -58,6 +63,7 @@ def compile(
         )
     options = Options(
         budget=budget,
+        passes=passes,
         costs=costs,
         time_limit=time_limit,
         work_limit=work_limit,

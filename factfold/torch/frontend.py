@@ -1,6 +1,6 @@
 """The way in through Dynamo, which turns Python into graphs and guards what it assumed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,27 +14,29 @@ from torch import fx, nn
 
 from factfold.ir import FactfoldError
 
+from .capture import Capture
 from .errors import CaptureError
-from .planning.report import StepPlan
+from .executable import Executable
 from .private.dynamo import (
     CAPTURE_LIMIT,
     CaptureLimitError,
     TracingError,
     backend_error,
+    dispatch_modes_lifted,
+    dispatch_modes_restored,
     dynamo_settings,
     tracing_whole_graph,
 )
 from .private.joint import trace_joint
-from .private.modes import dispatch_modes_lifted, dispatch_modes_restored
-from .programs.capture import Capture, capture_step
-from .running.executable import Executable
+from .report import StepPlan
 
 
 class Choice(NamedTuple):
-    """The way to the report on one call's plan, and the code that follows that plan."""
+    """The report on one call's plan, the code that follows that plan, and its symbols' values."""
 
     report: Callable[[], StepPlan]
     executable: Executable
+    symbols: Mapping[str, int] = {}
 
 
 # Given a capture, a planner returns the function from its symbols' values to the choice for them.
@@ -90,7 +92,7 @@ class Backend:
             raise CaptureError(
                 f"cannot plan the step ({error}): move that code out of the compiled module"
             ) from error
-        capture = capture_step(trace)
+        capture = Capture(trace)
         # Planning waits for the first call, when the compiler's fake tensors are out of the way.
         chooser = cache(lambda: self.planner(capture))
 
@@ -100,7 +102,7 @@ class Backend:
                 raise _Stopped(Captured(capture, (*inputs,), sizes, lambda: chooser()(sizes)))
             choice = self.latest = chooser()(sizes)
             with dispatch_modes_restored(request.dispatch_modes):
-                return choice.executable(inputs, sizes)
+                return choice.executable(inputs, choice.symbols)
 
         return trace.wrap(run)
 

@@ -1,42 +1,63 @@
 """Importing PyTorch graphs into the graph IR."""
 
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
+from torch.fx.node import map_aggregate
 
 from factfold.ir import (
+    Attributes,
     Graph,
     GraphBuilder,
-    TensorType,
+    Node,
     Term,
     UsageError,
     Value,
+    as_attributes,
     as_size,
     from_sympy,
-    tensor_type,
 )
 
-from .measuring.footprints import Footprint
-from .private.nodes import has_traced_values
-from .private.sizes import shape_conditions, shape_environment
-from .programs import runtime
-from .programs.capture import Capture, refuse_data_dependence
-from .programs.costs import modelled_cost
-from .programs.effects import with_idle_dropout_as_alias
-from .programs.program import Call, Program, Ref, Size, map_leaves, references
-from .programs.reader import read_program
+from .arguments import Arguments, Held, encode
+from .aten import describe_call, has_effect
+from .effects import with_idle_dropout_as_alias
+from .errors import CaptureError
+from .private.tracing import (
+    adding_no_guards,
+    depends_on_data,
+    has_traced_values,
+    in_schema_order,
+    module_path,
+    plain_size,
+    shape_conditions,
+    shape_environment,
+    traced_in_backward,
+)
+from .tensors import Resolver, type_of
+
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
+
+
+class Imported(NamedTuple):
+    """A graph, and what the fx graph took and returned: values, sizes and other constants."""
+
+    graph: Graph
+    inputs: tuple[Any, ...]
+    returned: tuple[Any, ...]
 
 
 def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> Graph:
     """Return the graph of an exported program, or of an fx graph whose nodes carry traced values.
 
     With ``example_inputs``, any module is exported first. Parameters and buffers become inputs,
-    and each operator an opaque node with its aliasing, writes, layouts and modelled cost.
+    and each operator a node with its arguments, aliasing, traits, layouts and modelled cost.
 
     >>> graph = import_graph(nn.Linear(4, 2), torch.ones(3, 4))
     >>> graph.outputs
@@ -51,139 +72,141 @@ def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> G
             "exported program, a graph from make_fx, or a module followed by example inputs"
         )
     refuse_data_dependence(module)
-    program = read_program(with_idle_dropout_as_alias(module))
-    layouts = program.layouts.values()
-    sizes = (size for each in layouts for size in each.shape if isinstance(size, sympy.Basic))
-    symbols = sorted({symbol for size in sizes for symbol in size.free_symbols}, key=str)
-    traced = [node.meta.get("val") for node in module.graph.nodes]
-    return to_graph(
-        program, facts=map(from_sympy, shape_conditions(shape_environment(traced), symbols))
-    )
+    traced: list[Any] = []
+    map_aggregate([node.meta.get("val") for node in module.graph.nodes], traced.append)
+    sizes = (plain_size(size) for x in filter(torch.is_tensor, traced) for size in x.shape)
+    symbols = sorted({s for size in sizes for s in getattr(size, "free_symbols", ())}, key=str)
+    facts = map(from_sympy, shape_conditions(shape_environment(traced), symbols))
+    stored = _stored_inputs(source) if isinstance(source, ExportedProgram) else {}
+    return read_fx(with_idle_dropout_as_alias(module), as_term_if_size, facts, stored).graph
 
 
-def to_graph(
-    program: Program,
-    footprints: Mapping[str, Footprint] | None = None,
-    *,
-    costs: Mapping[str, Size] | None = None,
-    facts: Iterable[Term] = (),
-    meanings: Mapping[sympy.Symbol, sympy.Expr] | None = None,
-    outputs: Iterable[str] | None = None,
-    name: str = "torch",
-) -> Graph:
-    """A graph with a node for each call and a value for each tensor, under the same names.
-
-    ``footprints`` and ``costs``, by call, replace the traced sizes and the modelled costs; they
-    may be symbolic too. ``meanings`` replace the trace's symbols. A call that returns no
-    tensor gets an empty one, named after it.
-    """
-    importer = _Importer(program, footprints or {}, meanings or {}, name)
-    for external in (*references(program.inputs), *program.constants):
-        importer.values[external] = importer.builder.typed_input(external, importer.type(external))
-    for call in program.calls:
-        importer.add(call, (costs or {}).get(call.name))
-    importer.builder.assume(*facts)
-    returned = references(program.outputs) if outputs is None else outputs
-    return importer.builder.build([importer.values[output] for output in returned])
+def as_term_if_size(size: Any) -> Any:
+    """A term for a symbolic integer. Other symbolic numbers stay as they are."""
+    return as_size(size) if isinstance(size, sympy.Expr) and size.is_integer else size
 
 
-def step_graph(
-    capture: Capture, program: Program, footprints: Mapping[str, Footprint], **options: Any
-) -> Graph:
-    """The graph to plan with ``capture.parts``, for the capture's program or that at one shape."""
-    held = dict.fromkeys(name for part in capture.parts for name in part)
-    return to_graph(program, footprints, outputs=held, name="step", **options)
-
-
-class _Importer:
-    def __init__(
-        self,
-        program: Program,
-        footprints: Mapping[str, Footprint],
-        meanings: Mapping[sympy.Symbol, sympy.Expr],
-        name: str,
-    ) -> None:
-        self.program, self.footprints, self.meanings = program, footprints, meanings
-        self.builder = GraphBuilder(name)
-        self.values: dict[str, Value] = {}
-        self.first_outputs: dict[str, Value] = {}
-        self.storage_bytes = {
-            result: size
-            for call in program.calls
-            if call.name in footprints
-            for result, size in zip(call.results, footprints[call.name].results, strict=True)
-        }
-        self.term = cache(self._term)
-
-    def _term(self, size: Size) -> Term:
-        return as_size(size.xreplace(self.meanings) if isinstance(size, sympy.Basic) else size)
-
-    def type(self, name: str) -> TensorType:
-        layout, owner = self.program.layouts[name], self.program.owner(name)
-        dtype, shape = str(layout.dtype).removeprefix("torch."), map(self.term, layout.shape)
-        storage = self.term(self.storage_bytes.get(owner, layout.storage_bytes))
-        strides = map(self.term, layout.strides)
-        return TensorType(dtype, shape, strides, self.term(layout.offset), storage)
-
-    def add(self, call: Call, cost: Size | None) -> None:
-        names = call.results or (call.name,)
-        footprint = self.footprints.get(call.name)
-        if cost is None:
-            cost = 0 if call.target is runtime.marker else modelled_cost(self.program, call)
-        with self.builder.options(device=str(call.device(self.program.layouts))):
-            outputs = self.builder.opaque(
-                call.operator_name,
-                [self.values[name] for name in call.inputs],
-                [self.type(name) for name in call.results] or [tensor_type([0], "uint8")],
-                name=call.name,
-                output_names=names,
-                annotation=_annotation(self.program, call),
-                cost=self.term(cost),
-                workspace=self.term(footprint.workspace if footprint else 0),
-                random=call.random,
-                side_effects=call.side_effect,
-                repeatable=call.repeatable,
-                attributes={"call": _call_text(call), "module": call.module},
-                after=[self.first_outputs[earlier] for earlier in call.after],
+def refuse_data_dependence(module: fx.GraphModule) -> None:
+    """Raise `CaptureError` if a shape or a number in the graph comes from a tensor's contents."""
+    for node in module.graph.nodes:
+        if depends_on_data(node.meta.get("val")):
+            raise CaptureError(
+                f"{node.target} in {module_path(node) or 'the module'} yields a "
+                "data-dependent shape or number, so memory is not known in advance: keep shapes "
+                "fixed (mask with torch.where rather than select), keep numbers in tensors, or "
+                "move that code out of the module"
             )
-        self.values.update(zip(names, outputs, strict=True))
-        self.first_outputs[call.name] = outputs[0]
 
 
-def _annotation(program: Program, call: Call) -> str:
-    """Which arguments the call writes, and which of them each result shares a storage with."""
-    bases = [program.bases.get(name) for name in call.results]
-    labels = {name: f"a{position}" for position, name in enumerate(call.inputs)}
-    arguments = [
-        f"Tensor({label}{'!' * (name in call.writes)})"
-        if name in bases or name in call.writes
-        else "Tensor"
-        for name, label in labels.items()
-    ]
-    # Results that share one new storage have no notation of their own, so both count as escaped.
-    siblings = {
-        name for name, base in zip(call.results, bases, strict=True) if base in call.results
-    }
-    siblings |= {program.bases[name] for name in siblings}
-    results = [
-        f"Tensor({labels[base]})"
-        if base in labels
-        else "Tensor(*)"
-        if name in siblings
-        else "Tensor"
-        for name, base in zip(call.results, bases, strict=True)
-    ]
-    return f"({', '.join(arguments)}) -> ({', '.join(results)})"
+def read_fx(
+    module: fx.GraphModule,
+    resolve: Resolver,
+    facts: Iterable[Term] = (),
+    stored: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Imported:
+    """Read the calls of ``module``. Arithmetic on sizes becomes terms, and ``getitem`` goes.
+
+    ``stored`` has attributes for some of the inputs.
+    """
+    reader = _Reader(module, cache(resolve), stored or {})
+    nodes = list(module.graph.nodes)
+    with adding_no_guards(shape_environment([_traced(node) for node in nodes])):
+        for node in sorted(nodes, key=lambda node: node.op not in ("placeholder", "get_attr")):
+            reader.read(node)
+    reader.builder.assume(*facts)
+    graph = reader.builder.build([x for x in reader.returned if isinstance(x, Value)])
+    described = (replace(node, **reader.described[node.name]) for node in graph.nodes)
+    inputs = (reader.meanings[node] for node in module.graph.find_nodes(op="placeholder"))
+    return Imported(replace(graph, nodes=tuple(described)), tuple(inputs), tuple(reader.returned))
 
 
-def _call_text(call: Call) -> str:
-    """The arguments in full, with ``%n`` for the n-th input of the node."""
+def _stored_inputs(program: ExportedProgram) -> dict[str, dict[str, Any]]:
+    """What lets `to_fx` find each parameter, buffer and constant again."""
+    stored = {}
+    for spec in program.graph_signature.input_specs:
+        if spec.target in program.constants:
+            stored[spec.arg.name] = {"data": Held("tensor", program.constants[spec.target])}
+        elif spec.target is not None:
+            stored[spec.arg.name] = {"state": spec.target}
+    return stored
 
-    def show(leaf: Any) -> str:
-        if not isinstance(leaf, Ref):
-            return f"<graph {id(leaf)}>" if isinstance(leaf, fx.GraphModule) else repr(leaf)
-        return f"%{call.inputs.index(leaf.name)}" if leaf.name in call.inputs else leaf.name
 
-    args, kwargs = map_leaves((call.args, call.kwargs), show)
-    arguments = [*map(str, args), *(f"{key}={value}" for key, value in kwargs.items())]
-    return ", ".join(arguments).replace("'", "")
+class _Reader:
+    def __init__(
+        self, module: fx.GraphModule, resolve: Resolver, stored: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        self.module, self.resolve, self.stored = module, resolve, stored
+        self.builder = GraphBuilder("torch")
+        self.meanings: dict[fx.Node, Any] = {}
+        self.returned: list[Any] = []
+        # The builder would link a node to the inputs that bind the symbols in its attributes.
+        self.described: dict[str, dict[str, Any]] = {}
+
+    def read(self, node: fx.Node) -> None:
+        traced = _traced(node)
+        if node.op == "output":
+            map_aggregate(fx.map_arg(node.args[0], self.meanings.get), self.returned.append)
+        elif node.op == "get_attr":
+            self.meanings[node] = self._constant(node)
+        elif node.op == "placeholder":
+            self.meanings[node] = self._input(node.name, traced, self.stored.get(node.name, {}))
+        elif node.target is operator.getitem and isinstance(self._first(node), list):
+            self.meanings[node] = self._first(node)[node.args[1]]
+        elif isinstance(traced, _NUMBERS):
+            self.meanings[node] = self._number(traced)
+        else:
+            self.meanings[node] = self._call(node)
+
+    def _first(self, node: fx.Node) -> Any:
+        return fx.map_arg(node.args[0], self.meanings.get)
+
+    def _number(self, traced: Any) -> Any:
+        plain = plain_size(traced)
+        return self.resolve(plain) if isinstance(plain, sympy.Basic) else plain
+
+    def _constant(self, node: fx.Node) -> Any:
+        constant = operator.attrgetter(str(node.target))(self.module)
+        if not torch.is_tensor(constant):
+            return constant
+        traced = node.meta.setdefault("val", constant)
+        return self._input(node.name, traced, {"data": Held("tensor", constant)})
+
+    def _input(self, name: str, traced: Any, attributes: Mapping[str, Any]) -> Any:
+        if not torch.is_tensor(traced):
+            return self._number(traced)
+        self.described[name] = {"attributes": Attributes(attributes)}
+        return self.builder.typed_input(name, type_of(traced, self.resolve))
+
+    def _operand(self, source: fx.Node) -> Any:
+        meaning = self.meanings[source]
+        return meaning if isinstance(meaning, fx.GraphModule) else _traced(source)
+
+    def _call(self, node: fx.Node) -> Any:
+        returned, stated = _traced(node), in_schema_order(node.target, node.args, node.kwargs)
+        arguments = Arguments(*fx.map_arg(stated, self._operand))
+        found, attributes, (types, cost, _) = describe_call(
+            node.target, arguments, returned, self.resolve, module_path(node)
+        )
+        inputs = encode(None, Arguments(*fx.map_arg(stated, self.meanings.get)))[0]
+        listed = returned if isinstance(returned, list | tuple) else [returned]
+        names = [f"{node.name}.{n}" for n, result in enumerate(listed) if torch.is_tensor(result)]
+        with self.builder.options(device=device_of([*types, *(value.type for value in inputs)])):
+            outputs = self.builder.opaque(
+                found.name, inputs, types, name=node.name, output_names=names or None, cost=cost
+            )
+        made = Node(node.name, found, tuple(inputs), outputs)
+        phase = {"backward": True} if has_effect(made) and traced_in_backward(node) else {}
+        entries = as_attributes({**attributes, **phase})
+        self.described[node.name] = {"operator": found, "attributes": entries}
+        values = iter(outputs)
+        results = [next(values) if torch.is_tensor(x) else self._number(x) for x in listed]
+        return results if listed is returned else results[0]
+
+
+def device_of(types: Sequence[Any]) -> str:
+    """The accelerator that tensors of these types touch, or else the CPU."""
+    return next((kind.device for kind in types if kind.device != "cpu"), "cpu")
+
+
+def _traced(node: fx.Node) -> Any:
+    return node.meta.get("val")

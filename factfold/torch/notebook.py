@@ -5,8 +5,8 @@ from markupsafe import Markup
 from ..display.markup import clip, stack
 from ..display.pages import page
 from ..display.plan_pages import plan_page
-from .planning.report import StepPlan
 from .ranges.report import WORKSPACE_NOTE, RangePlan
+from .report import StepPlan
 
 
 @page.register

@@ -6,9 +6,9 @@ from typing import Any, Self
 from torch import nn
 
 from .frontend import Entry, Planner
-from .planning.report import StepPlan
 from .ranges.entry import OverRange, RangeEntry
 from .ranges.report import RangePlan
+from .report import StepPlan
 
 _OWN_ATTRIBUTES = ("_entry", "_planner")
 _SHARED_ATTRIBUTES = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")

@@ -2,6 +2,6 @@
 
 from .branching import Branching, Specialization, SpecializationFailure
 from .definition import Definition, Stage
-from .func import Func
+from .func import Func, as_pipeline
 from .parser import load_funcs, parse_funcs, parse_printed_funcs, save_funcs
-from .pipeline import as_pipeline
+from .schedule import StageSchedule

@@ -41,7 +41,7 @@ class Specialization(Generic[Tree_co]):
 
 
 @dataclass
-class Scope:
+class NameScope:
     """What all branches of a tree know about names."""
 
     sorts: dict[str, Sort]
@@ -63,7 +63,7 @@ class Branching(Displayable, Generic[Leaf]):
     ) -> None:
         """Bare names in conditions have their type in ``sorts``, else the ``default`` one."""
         self.body = body
-        self.scope = Scope(dict(sorts or {}), default)
+        self.scope = NameScope(dict(sorts or {}), default)
         self._specializations: tuple[Specialization[Any], ...] = ()
         self._depth = 0
 
@@ -140,9 +140,9 @@ class Branching(Displayable, Generic[Leaf]):
         tree.body, tree._specializations = body, tuple(specializations)
         return tree
 
-    def detached(self, scope: Scope | None = None, depth: int = 0) -> Self:
+    def detached(self, scope: NameScope | None = None, depth: int = 0) -> Self:
         """Return a copy, bodies shared, such that changing either leaves the other alone."""
-        scope = scope or Scope(
+        scope = scope or NameScope(
             dict(self.scope.sorts), self.scope.default, self.scope.loop_variables
         )
         tree = self.rebuilt(

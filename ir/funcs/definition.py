@@ -20,7 +20,7 @@ from ..terms import (
     postorder,
     sorts_of,
 )
-from .branching import Branching, Scope
+from .branching import Branching, NameScope
 from .schedule import STAGE_DIRECTIVES, Directive, StageSchedule
 
 
@@ -53,7 +53,9 @@ class Signature:
 class Definition(Branching[Stage]):
     """A stage and its specializations. Scheduling calls return the definition, so they chain."""
 
-    def __init__(self, body: Stage, signature: Signature, scope: Scope, *, is_update: bool) -> None:
+    def __init__(
+        self, body: Stage, signature: Signature, scope: NameScope, *, is_update: bool
+    ) -> None:
         super().__init__(body)
         self.scope, self.signature, self.is_update = scope, signature, is_update
         self._adopt(body)

@@ -1,8 +1,9 @@
-"""A function over an integer grid, defined in stages as in Halide."""
+"""Funcs, which are defined in stages over an integer grid as in Halide, and pipelines of them."""
 
 from __future__ import annotations
 
 import copy
+import graphlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -19,14 +20,15 @@ from ..terms import (
     call,
     call_key,
     const,
+    declared_sorts,
     free_variables,
     postorder,
     sorts_of,
     var,
 )
-from ..terms.tokens import declared_sorts
-from .branching import Scope
+from .branching import NameScope
 from .definition import Definition, Signature, Stage, as_name, as_values, make_directive
+from .printer import format_func
 from .schedule import FUNC_DIRECTIVES, Directive, Loop, ReductionVariable, StageSchedule
 
 
@@ -173,7 +175,9 @@ class Func(Displayable):
         """
         from .realize import realize
 
-        return realize(self, domain, values or {}, funcs)
+        _ = self.definition
+        others = (other for other in as_pipeline(funcs).values() if other.name != self.name)
+        return realize(self, domain, values or {}, as_pipeline([*others, self]))
 
     def compute_root(self) -> Self:
         """Compute the whole Func before its consumers. This is the default."""
@@ -227,7 +231,6 @@ class Func(Displayable):
         return hash((self.name, self.variables))
 
     def __str__(self) -> str:
-        from .printer import format_func
 
         return format_func(self)
 
@@ -261,7 +264,7 @@ class Func(Displayable):
                 raise UsageError(
                     f"the range of {r.name!r} cannot use a loop variable or {self.name}"
                 )
-        scope = Scope(self._sorts, loop_variables=loops)
+        scope = NameScope(self._sorts, loop_variables=loops)
         return Definition(stage, self._signature, scope, is_update=is_update)
 
     def _reduction_variable(
@@ -310,3 +313,37 @@ def _hand_over(definition: Definition, signature: Signature) -> None:
     definition.signature = signature
     for branch in definition.specializations:
         _hand_over(branch.definition, signature)
+
+
+def as_pipeline(funcs: Mapping[str, Func] | Iterable[Func]) -> dict[str, Func]:
+    """Return the Funcs by name, each after those it calls, having checked every such call."""
+    by_name: dict[str, Func] = {}
+    for func in funcs.values() if isinstance(funcs, Mapping) else funcs:
+        if not isinstance(func, Func):
+            raise UsageError(f"a pipeline holds Funcs, not {type(func).__name__}")
+        if by_name.setdefault(func.name, func) is not func:
+            raise UsageError(f"two different Funcs are named {func.name!r}: rename one")
+    producers = {name: func for func in by_name.values() for name in func.outputs}
+    callees = {func.name: _callees(func, producers) for func in by_name.values()}
+    try:
+        return {name: by_name[name] for name in graphlib.TopologicalSorter(callees).static_order()}
+    except graphlib.CycleError as error:
+        raise UsageError(
+            f"Funcs call each other in a cycle: {' -> '.join(error.args[1])}"
+        ) from None
+
+
+def _callees(func: Func, producers: Mapping[str, Func]) -> list[str]:
+    callees = []
+    for term in postorder(*(term for stage in func.stages for term in terms_in(stage))):
+        callee = producers.get(term.payload) if term.op is Op.CALL else None
+        if callee is None or callee is func:
+            continue
+        sort, arity = callee.outputs[term.payload], len(callee.variables)
+        if term.sort is not sort or [arg.sort.is_int for arg in term.args] != [True] * arity:
+            raise SortError(
+                f"{func.name} calls {term!r}, but {term.payload} takes {arity} integers and gives "
+                f"{sort}: write ({sort}){term.payload}(...)"
+            )
+        callees.append(callee.name)
+    return callees

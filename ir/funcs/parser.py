@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from ..errors import FactfoldError, ParseError, UsageError
 from ..files import PathLike, read_text, write_text
 from ..terms import (
+    NAME_PATTERN,
     NON_FINITE,
     Origin,
     Sort,
     Term,
     call_key,
     check_length,
+    declared_sorts,
     parse,
     strip_comments,
     tokenize,
+    unquote_name,
 )
-from ..terms.names import NAME_PATTERN, unquote_name
-from ..terms.tokens import declared_sorts
 from .definition import Definition
-from .func import Func
-from .pipeline import as_pipeline
+from .func import Func, as_pipeline
 from .printer import FORMAT_VERSION
 from .schedule import FUNC_DIRECTIVES, STAGE_DIRECTIVES
 

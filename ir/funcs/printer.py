@@ -1,12 +1,16 @@
 """The text form of Funcs, which ``parser`` reads back."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ..terms import Op
-from ..terms.names import quote_name
+from ..terms import Op, quote_name
 from .definition import Definition, Stage
-from .func import Func
+
+if TYPE_CHECKING:
+    from .func import Func
 
 FORMAT_VERSION = 2
 _INDENT = "    "

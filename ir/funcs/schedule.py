@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import UsageError
-from ..terms import Op, Term
-from ..terms.names import quote_name
+from ..terms import Op, Term, quote_name
 
 # The operands of each directive: "n" is a name, "e" an integer expression, "*" repeats the last.
 STAGE_DIRECTIVES = {

@@ -6,14 +6,13 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import EvaluationError
 from ..terms import Term
+from ..terms.arrays import Array
 from .errors import GraphError
 from .types import ListType, TensorType, TupleType, ValueType, item_size
 
-Array: TypeAlias = NDArray[Any]
 Evaluate: TypeAlias = Callable[[Term], Any]
 
 

@@ -8,15 +8,16 @@ from typing import Any, TypeAlias
 
 from ..funcs import Func
 from ..terms import Sort, Term, as_term, const, var, warn_if_python_bool
-from .aliasing import Annotation
+from .annotations import Annotation
 from .drafting import Draft
 from .errors import GraphError
 from .func_nodes import func_attributes
-from .graph import Graph, is_built_in
+from .graph import Graph
 from .inference import Inferred, as_attributes, infer, infer_if, infer_loop
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Link, Need, Value
-from .operators import find_operator, is_repeatable, opaque_operator
+from .operators import Declaration, Trait, is_repeatable, opaque_operator
 from .ordering import settle_updates
+from .registry import describe, find_operator
 from .sizes import ZERO, Size, as_cost, size, total
 from .types import ListType, TensorType, ValueType, tensor_type, without_layout
 from .validation import require_version
@@ -109,13 +110,12 @@ class GraphBuilder:
     ) -> tuple[Value, ...]:
         """Apply an operator of the table, and return a tuple of its results."""
         self._draft.check(inputs)
-        found, attributes = find_operator(operator), as_attributes(options)
-        inferred = infer(found, inputs, attributes)
-        if operator == "update":
+        found, attributes, inferred = describe(operator, inputs, options)
+        if Trait.UPDATE in found.traits:
             self._require_top_level("update")
             require_version(inputs[0], self._versions)
         outputs = self._draft.add(found, inputs, attributes, inferred, name).outputs
-        if operator == "update":
+        if Trait.UPDATE in found.traits:
             self._versions.add(outputs[0].name)
         return outputs
 
@@ -143,7 +143,7 @@ class GraphBuilder:
         parsed = Annotation.parse(annotation) if isinstance(annotation, str) else annotation
         repeats = is_repeatable(parsed, side_effects, repeatable)
         return self._draft.add(
-            opaque_operator(operator, parsed, random, side_effects, repeats),
+            opaque_operator(Declaration(operator, parsed, random, side_effects, repeats)),
             tuple(inputs),
             as_attributes(attributes),
             Inferred(tuple(types), as_cost(cost), size(workspace)),
@@ -189,7 +189,7 @@ class GraphBuilder:
         if not isinstance(tensors, Value):
             return self.apply_all("concat", *tensors, axis=axis)[0]
         made = next((n for n in reversed(self._draft.scopes[-1]) if tensors in n.outputs), None)
-        if made is None or not is_built_in(made, "list") or not isinstance(tensors.type, ListType):
+        if made is None or not made.has(Trait.MAKES_LIST) or not isinstance(tensors.type, ListType):
             raise GraphError(
                 f"the length of {tensors.name!r} is unknown; state the result's extent with "
                 "apply('concat_list', items, axis=..., extent=...)"

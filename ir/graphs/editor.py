@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
+from operator import eq
 from typing import Any
 
-from ..terms import Op, Term, substitute
-from .copying import Renamer
+from ..terms import Op, Term, substitute, var
 from .drafting import Names
 from .errors import GraphError
 from .graph import Graph, require_graph
-from .inference import as_attributes, infer, infer_node
+from .inference import as_attributes
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Link, Node, Value
-from .operators import find_operator
+from .operators import Trait
+from .registry import describe, describe_again, operator_table
 from .symbols import change_terms, change_type, symbols_in
-from .types import ValueType
+from .types import ValueType, same_layout
 from .validation import check_graph
 
 
@@ -59,8 +60,10 @@ class GraphEditor:
 
         ``name`` may be that of a node which this edit removes or replaces.
         """
-        found, options = find_operator(operator), as_attributes(attributes)
-        types, cost, workspace = infer(found, inputs, options)
+        # The module that a library's node came from goes with its place, not with its operator.
+        if like is not None and like.has(Trait.LIBRARY) and operator not in operator_table():
+            attributes = {"module": like.attributes["module"], **attributes}
+        found, options, (types, cost, workspace) = describe(operator, inputs, attributes)
         name = self._names.fresh(operator) if name is None else name
         self._names.taken.add(name)
         builder = inputs[0].builder if inputs else None
@@ -192,11 +195,13 @@ class _Copier:
             node = self._with_changed_terms(node)
         # What a node was made for, its terms changed, is what its stated types describe.
         was, now = _operands(old), _operands(node)
-        if any(self._type(a.type) != b.type for a, b in zip(was, now, strict=False)) or (
+        is_same = same_layout if node.has(Trait.LIBRARY) else eq
+        if not all(is_same(self._type(a.type), b.type) for a, b in zip(was, now, strict=False)) or (
             node.blocks != old.blocks and not self._changes
         ):
-            types, cost, workspace = infer_node(node)
+            operator, attributes, (types, cost, workspace) = describe_again(node)
             outputs = tuple(map(_retyped, node.outputs, types))
+            node = replace(node, operator=operator, attributes=attributes)
             node = replace(node, outputs=outputs, cost=cost, workspace=workspace)
         self._define(node.outputs)
         return node
@@ -256,3 +261,55 @@ def _operands(node: Node) -> list[Value]:
 
 def _retyped(value: Value, kind: ValueType) -> Value:
     return value if kind == value.type else replace(value, type=kind)
+
+
+class Renamer:
+    """Copies nodes, giving a fresh name to all that they define: values, counters and scalars."""
+
+    def __init__(self, names: Names, values: Mapping[str, Value]) -> None:
+        self._names, self._outer = names, values
+        self._inner: dict[str, Value] = {}
+        self._symbols: dict[Term, Term] = {}
+
+    def node(self, node: Node) -> Node:
+        name = self._names.fresh(node.name)
+        if node.has(Trait.LOOP):
+            counter = node.attributes["counter"]
+            self._symbols[counter] = var(self._names.fresh(counter.payload), counter.sort)
+        blocks = tuple(map(self._block, node.blocks))
+        names = self._names.of_results(name, len(node.outputs))
+        return replace(
+            node,
+            name=name,
+            inputs=self._values(node.inputs),
+            outputs=tuple(map(self._define, node.outputs, names)),
+            attributes=Attributes(
+                (k, change_terms(v, self._term)) for k, v in node.attributes.items()
+            ),
+            cost=self._term(node.cost),
+            workspace=self._term(node.workspace),
+            links=tuple(Link(self._link_target(value), need) for value, need in node.links),
+            blocks=blocks,
+            stream=(node.stream or node.name) if node.operator.random else None,
+        )
+
+    def _block(self, block: Block) -> Block:
+        parameters = tuple(self._define(v, self._names.fresh(v.name)) for v in block.parameters)
+        return Block(parameters, tuple(map(self.node, block.nodes)), self._values(block.results))
+
+    def _define(self, old: Value, name: str) -> Value:
+        new = self._inner[old.name] = Value(name, change_type(old.type, self._term), old.builder)
+        if old.is_scalar:
+            self._symbols[old.symbol] = new.symbol
+        return new
+
+    def _values(self, values: Iterable[Value]) -> tuple[Value, ...]:
+        return tuple(self._inner.get(v.name, self._outer.get(v.name, v)) for v in values)
+
+    def _link_target(self, value: Value) -> Value:
+        """An outer scalar's symbol stays in the terms, so the link to it stays too."""
+        is_outer_scalar = value.is_scalar and value.name not in self._inner
+        return value if is_outer_scalar else self._values([value])[0]
+
+    def _term(self, term: Term) -> Term:
+        return substitute(term, self._symbols) if self._symbols else term

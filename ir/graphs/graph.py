@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -16,7 +14,10 @@ from ..files import PathLike, write_json
 from ..terms import Sort, Term
 from .errors import GraphError, unknown_name
 from .nodes import Node, Value, ValueRef, walk
+from .operators import Trait
 from .sizes import size_label
+from .symbols import symbols_of_graph
+from .writing import VERSION, as_version_1, encode_graph, fingerprint
 
 _SHOWN_LINES = 40
 
@@ -40,22 +41,18 @@ class Graph(Displayable):
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
-        return tuple(node.outputs[0] for node in self.nodes if is_built_in(node, "input"))
+        return tuple(node.outputs[0] for node in self.nodes if node.has(Trait.INPUT))
 
     @cached_property
     def symbols(self) -> Mapping[str, Sort]:
         """The sort of every symbol in its terms: sizes, host scalars and loop counters."""
-        from .symbols import symbols_of_graph
 
         return symbols_of_graph(self)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything but its name, which saving, loading and pickling keep."""
-        from .writing import encode_graph
-
-        content = encode_graph(self, for_hash=True)
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+        return fingerprint(self)
 
     def walk(self) -> Iterator[Node]:
         """Yield every node in order, each followed by the nodes of its blocks."""
@@ -97,12 +94,11 @@ class Graph(Displayable):
 
     def initial_state(self) -> dict[str, Any]:
         """Return new arrays that hold the persistent tensors' first values, by name."""
-        persistent = (node for node in self.nodes if is_built_in(node, "persistent"))
+        persistent = (node for node in self.nodes if node.has(Trait.PERSISTENT))
         return {node.name: node.attributes["value"].copy() for node in persistent}
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON for ``load_graph``."""
-        from .writing import VERSION, encode_graph
 
         write_json(path, "graph", VERSION, {"name": self.name, **encode_graph(self)})
 
@@ -152,8 +148,9 @@ def require_graph(graph: object) -> None:
         )
 
 
-def is_built_in(node: Node, operator: str) -> bool:
-    return node.operator.name == operator and not node.operator.opaque
+def is_fingerprint_of(saved: object, graph: Graph) -> bool:
+    """Tell whether a saved plan's fingerprint is this graph's, in this or an earlier format."""
+    return saved == graph.fingerprint or saved == fingerprint(as_version_1(graph))
 
 
 def _names(values: Sequence[Value]) -> str:

@@ -1,18 +1,66 @@
-"""The order that writes force on nodes, from a coarse view of which values share a storage.
+"""Write hazards: the order that writes and side effects force on nodes.
 
-This layer has no solver, so values that may alias are simply put in one class. That takes linear
-time and errs towards more order; ``AliasDb`` gives precise answers.
+``HazardScan`` works with the locations of any alias analysis. This layer has no solver, so
+``Hazards`` puts values that may alias in one set, which takes linear time and errs towards more
+order. The planner gives the same scan the precise answers of ``AliasDb``.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from .graph import is_built_in
-from .nodes import Need, Node, Value, walk
+from .liveness import data_read_by
+from .nodes import Node, Value, walk
+from .operators import Trait
 from .types import ScalarType, TensorType
 
 _ESCAPED = ""  # The class of inputs, containers and whatever is put in those. No value's name.
+
+
+class Access(NamedTuple):
+    """The locations that a step reads and writes, in the names of some alias analysis.
+
+    An ``ordered`` step keeps its place among the others that are, as side effects must.
+    """
+
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+    ordered: bool = False
+
+    def overwrites(self, other: Access) -> bool:
+        return not (self.writes.isdisjoint(other.reads) and self.writes.isdisjoint(other.writes))
+
+
+class Hazard(NamedTuple):
+    """The earlier steps that one must follow although it uses none of their results."""
+
+    writers: set[int]  # Read after write, and write after write.
+    readers: set[int]  # Write after read.
+    effects: set[int]  # The ordered step before this one.
+
+
+class HazardScan:
+    """Finds the hazards of steps that are given one by one, in program order."""
+
+    def __init__(self) -> None:
+        self.last_writer: dict[str, int] = {}
+        self._readers: dict[str, set[int]] = {}
+        self._last_ordered: set[int] = set()
+
+    def add(self, step: int, access: Access) -> Hazard:
+        touched = access.reads | access.writes
+        writers = {self.last_writer[name] for name in touched if name in self.last_writer}
+        for name in access.reads:
+            self._readers.setdefault(name, set()).add(step)
+        readers: set[int] = set()
+        for name in access.writes:
+            readers |= self._readers.pop(name, set())
+            self.last_writer[name] = step
+        effects = self._last_ordered if access.ordered else set()
+        if access.ordered:
+            self._last_ordered = {step}
+        return Hazard(writers - {step}, readers - {step}, effects - {step})
 
 
 class Hazards:
@@ -27,7 +75,7 @@ class Hazards:
         self.sees: dict[int, list[int]] = {}
         self.waits_for: dict[int, list[int]] = {}
         self._parents: dict[str, str] = {}
-        self._last_writes: dict[str, int] = {}
+        self._order = HazardScan()
         if any(node.written or is_ordered(node) for node in walk(nodes)):
             for node in walk(nodes):
                 self._merge_classes(node)
@@ -35,33 +83,23 @@ class Hazards:
 
     def last_write(self, value: Value) -> list[int]:
         """Return the write, if any, that leaves a value as it is after all the nodes."""
-        storage = self._find(value.name)
-        return [self._last_writes[storage]] if storage in self._last_writes else []
+        writer = self._order.last_writer.get(self._find(value.name))
+        return [] if writer is None else [writer]
 
     def _scan(self, nodes: Sequence[Node]) -> None:
-        readers: dict[str, list[int]] = {}
-        last_effect: list[int] = []
         for position, node in enumerate(nodes):
             inner = list(walk([node]))
-            written = dict.fromkeys(storage for each in inner for storage in self._written(each))
-            read = (self._find(link.value.name) for link in node.needs() if link.need >= Need.DATA)
-            touched = dict.fromkeys([*read, *written])
-            self.sees[position] = [self._last_writes[s] for s in touched if s in self._last_writes]
-            self.waits_for[position] = [i for storage in written for i in readers.pop(storage, ())]
-            for storage in touched:
-                if storage in written:
-                    self._last_writes[storage] = position
-                else:
-                    readers.setdefault(storage, []).append(position)
-            if any(map(is_ordered, inner)):
-                self.waits_for[position] += last_effect
-                last_effect = [position]
+            written = frozenset(storage for each in inner for storage in self._written(each))
+            read = frozenset(self._find(name) for name in data_read_by(node))
+            found = self._order.add(position, Access(read, written, any(map(is_ordered, inner))))
+            self.sees[position] = sorted(found.writers)
+            self.waits_for[position] = sorted(found.readers | found.effects)
 
     def _written(self, node: Node) -> list[str]:
-        if is_built_in(node, "call"):
+        if node.has(Trait.UNKNOWN_CODE):
             return [_ESCAPED]
         storages = [self._find(value.name) for value in node.written]
-        if not is_built_in(node, "update"):
+        if not node.has(Trait.UPDATE):
             return storages
         # Versions order an update. Once it has its place, those who may reach its target unseen,
         # through an escape, must also stay on their side of it.
@@ -84,11 +122,7 @@ class Hazards:
         for index, result in enumerate(node.outputs):
             sources = annotation.sources(index, len(node.inputs))
             self._merge(result.name, (node.inputs[source].name for source in sources))
-            if (
-                _is_container(result)
-                or annotation.result(index).escapes
-                or is_built_in(node, "input")
-            ):
+            if _is_container(result) or annotation.result(index).escapes or node.has(Trait.INPUT):
                 self._merge(_ESCAPED, [result.name])
 
     def _merge(self, name: str, others: Iterable[str]) -> None:
@@ -144,7 +178,7 @@ def _view_edges(node: Node) -> Iterator[tuple[Value, Sequence[Value]]]:
                 origins = [result, node.inputs[index]] if block.parameters else [result]
                 yield node.outputs[index], origins
                 yield from ((parameter, origins) for parameter in block.parameters[index:][:1])
-    elif not is_built_in(node, "update"):
+    elif not node.has(Trait.UPDATE):
         annotation = node.annotation
         for index, value in enumerate(node.outputs):
             sources = [node.inputs[i] for i in annotation.sources(index, len(node.inputs))]

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from ..errors import FactfoldError
 from ..terms import Op, Term, apply, substitute
 from .errors import GraphError
-from .graph import is_built_in
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Node, Value, walk
-from .operators import Operator
+from .operators import Operator, Trait
 from .sizes import ONE, ZERO, as_cost, differ, larger, same_size, size, times, total
 from .symbols import symbols_in
 from .types import TensorType, ValueType, tensor_type, terms_of_type, without_layout
@@ -81,6 +80,8 @@ def _infer(
     answer = operator.shape(*types, **{key: entry for key, _, entry in entries})
     listed = answer if isinstance(answer, Sequence) else (answer,)
     results = tuple(_placed(operator, index, kind) for index, kind in enumerate(listed))
+    if operator.functional is not None:  # An in-place twin returns its first argument.
+        results = types[:1]
     cost = (operator.cost or elements_moved)(types, results)
     workspace = ZERO if operator.workspace is None else size(operator.workspace(types, results))
     return Inferred(results, as_cost(cost), workspace)
@@ -102,9 +103,9 @@ def _placed(operator: Operator, index: int, kind: object) -> ValueType:
 
 def infer_node(node: Node) -> Inferred:
     """Return what holds of a node whose operands may have changed their layouts."""
-    if is_built_in(node, "if"):
+    if node.has(Trait.BRANCH):
         return infer_if(node.inputs, node.blocks, node.attributes.get("condition"))
-    if is_built_in(node, "loop"):
+    if node.has(Trait.LOOP):
         counter, count = node.attributes["counter"], node.attributes["count"]
         return infer_loop(node.inputs, node.blocks[0], counter, count)
     if node.operator.shape is not None:

@@ -7,18 +7,96 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, cast
 
-from ..errors import EvaluationError
+from ..errors import EvaluationError, UsageError
 from ..options import check_seed
-from ..terms import Term
-from .bindings import Bindings
-from .graph import Graph, is_built_in, require_graph
+from ..terms import Op, Term, evaluate
+from .errors import unknown_name
+from .graph import Graph, require_graph
 from .nodes import Block, Node, Value
-from .operators import is_in_built_in_table
+from .operators import Trait
 from .ordering import check_updates
-from .symbols import change_terms
-from .types import TensorType
+from .sizes import size_label
+from .symbols import change_terms, symbols_in
+from .types import TensorType, ValueType
 
 Functions = Mapping[str, Callable[..., Any]]
+
+
+class Bindings:
+    """Binds each symbol when it is first needed, and checks each fact once it can be decided."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.given: dict[str, Any] = {}
+        self.symbols: dict[str, Any] = {}
+        self._known: dict[Term, Any] = {}
+        self._open_facts = list(graph.facts)
+
+    def feed(self, inputs: Mapping[str, Any]) -> None:
+        check_input_names(self._graph, inputs)
+        self._check_facts({**self.given, **inputs, **self.symbols})
+        self.given.update(inputs)
+
+    def evaluate(self, term: Term) -> Any:
+        if term not in self._known:
+            for name, _ in symbols_in(term):
+                if name not in self.symbols:
+                    self.bind({name: self._find(name)})
+            self._known[term] = evaluate(term, self.symbols)
+        return self._known[term]
+
+    def bind(self, symbols: Mapping[str, Any]) -> None:
+        if any(name in self.symbols for name in symbols):
+            self._known.clear()
+        self.symbols.update(symbols)
+        if self._open_facts:
+            self._check_facts({**self.given, **self.symbols})
+            self._open_facts = [f for f in self._open_facts if not _is_decided(f, self.symbols)]
+
+    def bind_extents(self, kind: ValueType, data: Any) -> None:
+        """Take the symbols that have no value yet from an input's shape."""
+        found = _extents(kind, data).items()
+        self.bind({name: self.given.get(name, n) for name, n in found if name not in self.symbols})
+
+    def _find(self, name: str) -> Any:
+        if name in self.given:
+            return self.given[name]
+        for value in self._graph.inputs:
+            if value.name in self.given:
+                found = _extents(value.type, self.given[value.name])
+                if name in found:
+                    return found[name]
+        raise EvaluationError(f"the symbol {name!r} has no value; pass it among the inputs")
+
+    def _check_facts(self, values: Mapping[str, Any]) -> None:
+        for fact in self._open_facts:
+            if _is_decided(fact, values) and not evaluate(fact, values):
+                where = "".join(f", {name} = {values[name]}" for name, _ in symbols_in(fact))
+                raise EvaluationError(
+                    f"the graph assumes {size_label(fact)}, which is false{where}"
+                )
+
+
+def check_input_names(graph: Graph, inputs: Mapping[str, Any]) -> None:
+    """Raise unless each key is an input or a symbol of the graph."""
+    if not isinstance(inputs, Mapping):
+        raise UsageError("pass the inputs as a dict from names to arrays and numbers")
+    names = {value.name for value in graph.inputs}
+    for name in inputs:
+        if name not in names and name not in graph.symbols:
+            known = [*names, *graph.symbols]
+            raise unknown_name(f"graph {graph.name!r}", "input or symbol", name, known)
+
+
+def _is_decided(fact: Term, values: Mapping[str, Any]) -> bool:
+    return all(name in values for name, _ in symbols_in(fact))
+
+
+def _extents(kind: ValueType, data: Any) -> dict[str, int]:
+    import numpy as np
+
+    pairs = zip(kind.shape, np.shape(data), strict=False) if isinstance(kind, TensorType) else ()
+    return {term.payload: extent for term, extent in pairs if term.op is Op.VAR}
 
 
 class Interpreter:
@@ -92,19 +170,21 @@ class Interpreter:
         operator = node.operator
         if operator.external:
             return [self._external(node)]
-        if is_built_in(node, "if"):
+        if node.has(Trait.BRANCH):
             is_true = (
                 arguments[0].item() if arguments else self.evaluate(node.attributes["condition"])
             )
             return self._run_block(node.blocks[0 if is_true else 1], (), values)
-        if is_built_in(node, "loop"):
+        if node.has(Trait.LOOP):
             return self._run_loop(node, arguments, values)
         options = {
             key: change_terms(entry, self.evaluate) for key, entry in node.attributes.items()
         }
+        if node.has(Trait.LIBRARY):  # Its function is the caller's, and takes what it always has.
+            options = {key: options[key] for key in ("call", "module")}
         if operator.random:
             options["rng"] = self._generator(node)
-        function = options.pop("function") if is_built_in(node, "call") else operator.function
+        function = options.pop("function") if node.has(Trait.UNKNOWN_CODE) else operator.function
         if not callable(function):
             name = function or operator.name
             if name not in self._functions:
@@ -139,9 +219,9 @@ class Interpreter:
         from .arrays import read_only
 
         (value,) = node.outputs
-        if node.operator.name == "constant":
+        if node.has(Trait.CONSTANT):
             return read_only(node.attributes["value"])
-        if node.operator.name == "input":
+        if node.has(Trait.INPUT):
             return self._read_input(value)
         if node.name not in self.state:
             self.state[node.name] = node.attributes["value"].copy()
@@ -198,7 +278,7 @@ class Interpreter:
             return result
         array = np.asarray(result)
         check_type(value.type, array, self.evaluate)
-        is_trusted = is_in_built_in_table(operator)
+        is_trusted = operator.built_in
         if operator.annotation.is_fresh(index) and not operator.external:
             # Code from outside the table may return an argument, or an array that it keeps.
             is_own = is_trusted and array.base is None and array.flags.c_contiguous

@@ -8,8 +8,8 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..terms import Term
-from .aliasing import Annotation
-from .operators import Operator
+from .annotations import Annotation
+from .operators import Operator, Trait
 from .sizes import ZERO, size_label
 from .sugar import ValueMethods
 from .types import ValueType
@@ -114,6 +114,10 @@ class Node:
         arguments += [f"{key}={_brief(entry)}" for key, entry in self.attributes.items()]
         results = ", ".join(map(repr, self.outputs)) or self.name
         return f"{results} = {self.operator.name}({', '.join(arguments)})"
+
+    def has(self, trait: Trait) -> bool:
+        """Whether its operator has a trait."""
+        return trait in self.operator.traits
 
     @property
     def annotation(self) -> Annotation:

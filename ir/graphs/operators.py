@@ -1,23 +1,58 @@
-"""Operators, and the one table that states what each means."""
+"""Operators, and the traits by which analyses and passes know what each one is."""
 
 from __future__ import annotations
 
-import difflib
+import enum
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from .aliasing import Annotation
-from .errors import GraphError
+from .annotations import Annotation
 from .sizes import Size
 from .types import ValueType
 
-ShapeRule: TypeAlias = Callable[..., "ValueType | Sequence[ValueType]"]
+ShapeRule: TypeAlias = Callable[..., ValueType | Sequence[ValueType]]
 CostRule: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Size | float]
 
-_registered: dict[str, Operator] = {}
+
+class Trait(enum.Enum):
+    """A property of an operator. Passes ask for traits, never for names.
+
+    ``register_operator`` takes the first five. ``VIEW``: every result lies in the storage of the
+    one argument, whose contents are not read. ``BROADCAST``: a view that must not be written.
+    ``POINTWISE``: each element of the result depends on the same element of each argument alone.
+    ``COMMUTATIVE``: swapping the two arguments changes no bit. ``COPY``: the result equals the one
+    argument, if their types are equal. The others mark the graph's own constructs.
+    """
+
+    VIEW = "view"
+    BROADCAST = "broadcast"
+    POINTWISE = "pointwise"
+    COMMUTATIVE = "commutative"
+    COPY = "copy"
+
+    LIBRARY = "library"  # A library's, such as PyTorch's: its attributes say all that it does.
+    INPUT = "input"
+    CONSTANT = "constant"
+    PERSISTENT = "persistent"
+    UPDATE = "update"
+    ASSIGN = "assign"  # Overwrites its first argument without reading it.
+    SLICE = "slice"
+    BRANCH = "branch"
+    LOOP = "loop"
+    UNKNOWN_CODE = "unknown code"
+    FUNC = "func"
+    CONTAINER = "container"  # Makes, reads or changes a list or tuple, and allocates no tensor.
+    MAKES_LIST = "makes list"
+    GETS_ITEM = "gets item"
+    STORES_ITEM = "stores item"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every pass asks for traits.
+
+
+USER_TRAITS = frozenset(list(Trait)[:5])
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -35,7 +70,7 @@ class Operator:
     repeatable: bool = True
     declares_layout: bool = False
     opaque: bool = False
-    """Not in the table: its node states its own types and cost, and is never merged."""
+    """Not in the table: its node states its own types and cost."""
     external: bool = False
     """The result's storage is the caller's (an input, constant or persistent tensor)."""
     reads_on_host: bool = False
@@ -46,62 +81,36 @@ class Operator:
     """The operator that returns, in fresh storage, what this one writes over its first argument."""
     writes_when: str | None = None
     """The boolean attribute without which nothing is written."""
+    traits: frozenset[Trait] = frozenset()
+    copies_when: Callable[[str, Mapping[str, Any]], bool] | None = None
+    """Given an element type and attributes, whether it acts as a ``COPY``, as ``x * 1`` does."""
+    built_in: bool = False
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # Rules and functions stay behind: a process that lacks the operator can still analyse it.
-        bare = (self.name, self.annotation, self.random, self.side_effects, self.repeatable)
-        return (opaque_operator if self.opaque else restore_operator), bare
 
+class Declaration(NamedTuple):
+    """What is left of an operator without its rules and code: enough to analyse its nodes."""
 
-def restore_operator(
-    name: str, annotation: Annotation, random: bool, side_effects: bool, repeatable: bool
-) -> Operator:
-    """Return the table's operator of that name, or else an opaque one that stands in for it."""
-    found = _built_in().get(name) or _registered.get(name)
-    return found or opaque_operator(name, annotation, random, side_effects, repeatable)
+    name: str
+    annotation: Annotation
+    random: bool
+    side_effects: bool
+    repeatable: bool
+    traits: frozenset[Trait] = frozenset()
+    in_place: str | None = None
+    functional: str | None = None
 
-
-@cache
-def opaque_operator(
-    name: str, annotation: Annotation, random: bool, side_effects: bool, repeatable: bool
-) -> Operator:
-    return Operator(
-        name,
-        annotation,
-        random=random,
-        side_effects=side_effects,
-        repeatable=repeatable,
-        opaque=True,
-    )
+    @staticmethod
+    def of(operator: Operator) -> Declaration:
+        return Declaration(*(getattr(operator, field) for field in Declaration._fields))
 
 
 @cache
-def _built_in() -> dict[str, Operator]:
-    from .table import OPERATORS  # The table imports NumPy.
-
-    return {operator.name: operator for operator in OPERATORS}
-
-
-def operator_table() -> Mapping[str, Operator]:
-    """Return every operator, built in or registered, by name."""
-    return MappingProxyType({**_built_in(), **_registered})
-
-
-def find_operator(name: str) -> Operator:
-    """Return the operator of that name from the table."""
-    found = _built_in().get(name) or _registered.get(name)
-    if found is None:
-        close = difflib.get_close_matches(str(name), list(operator_table()), n=1)
-        hint = f"did you mean {close[0]!r}?" if close else "add it with register_operator"
-        raise GraphError(f"unknown operator {name!r}; {hint}")
-    return found
-
-
-def is_in_built_in_table(operator: Operator) -> bool:
-    return _built_in().get(operator.name) is operator
+def opaque_operator(declared: Declaration) -> Operator:
+    is_exact = Trait.LIBRARY in declared.traits
+    return Operator(**declared._asdict(), declares_layout=is_exact, opaque=True)
 
 
 def is_repeatable(annotation: Annotation, side_effects: bool, wanted: bool | None) -> bool:
@@ -110,50 +119,12 @@ def is_repeatable(annotation: Annotation, side_effects: bool, wanted: bool | Non
     return not (writes or side_effects) if wanted is None else wanted
 
 
-def register_operator(
-    name: str,
-    *,
-    shape: ShapeRule,
-    function: Callable[..., Any],
-    annotation: Annotation | str = "",
-    cost: CostRule | None = None,
-    workspace: CostRule | None = None,
-    random: bool = False,
-    side_effects: bool = False,
-    repeatable: bool | None = None,
-    declares_layout: bool = False,
-) -> Operator:
-    """Add an operator to the table; registering a name again replaces it for later nodes.
-
-    ``shape(*argument_types, **attributes)`` returns the result types, and
-    ``function(*arrays, **attributes)`` the results; a ``random`` one also receives ``rng``.
-    ``cost`` and ``workspace`` (bytes) take the argument types and the result types. By default the
-    cost is the number of elements read and written. A result that aliases an argument must lie
-    within it; its layout counts as unknown unless ``declares_layout`` vouches for the shape rule.
-
-    >>> from factfold.ir import GraphBuilder, run
-    >>> _ = register_operator("cube", shape=lambda x: x, function=lambda x: x**3)
-    >>> b = GraphBuilder()
-    >>> run(b.build(b.apply("cube", b.input("x", [2]))), {"x": [1, 2]})
-    [array([1., 8.], dtype=float32)]
-    """
-    if not isinstance(name, str) or not name or name in _built_in():
-        raise GraphError(f"cannot register {name!r}: choose a name that is not built in")
-    if not callable(shape) or not callable(function):
-        raise GraphError(f"cannot register {name!r}: 'shape' and 'function' must be callable")
-    parsed = Annotation.parse(annotation) if isinstance(annotation, str) else annotation
-    repeats = is_repeatable(parsed, side_effects, repeatable)
-    operator = Operator(
-        name,
-        parsed,
-        shape,
-        function,
-        cost,
-        workspace,
-        random,
-        side_effects,
-        repeats,
-        declares_layout,
-    )
-    _registered[name] = operator
-    return operator
+def is_neutral(operation: str, scalar: object, dtype: str) -> bool:
+    """Tell whether ``x + scalar``, or ``-``, ``*`` or ``/``, gives back every bit of ``x``."""
+    if not isinstance(scalar, int | float) or dtype.startswith("complex"):
+        return False
+    if operation in ("mul", "div"):
+        return scalar == 1
+    # Among floats -0.0 + 0.0 is 0.0, so only adding -0.0 or subtracting 0.0 changes nothing.
+    keeps_zeros = "float" not in dtype or (math.copysign(1, scalar) < 0) == (operation == "add")
+    return operation in ("add", "sub") and scalar == 0 and keeps_zeros

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from .errors import GraphError
-from .graph import is_built_in
 from .hazards import Hazards, viewed_sources
 from .nodes import Need, Node, Value
+from .operators import Trait
 
 _SHOWN_IN_CYCLE = 12
 
@@ -72,7 +72,7 @@ class Updates:
         self._nodes = nodes
         self._by_target: dict[str, int] = {}
         for position, node in enumerate(nodes):
-            if is_built_in(node, "update"):
+            if node.has(Trait.UPDATE):
                 target = node.inputs[0].name
                 if (other := self._by_target.setdefault(target, position)) != position:
                     raise GraphError(

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .errors import GraphError
-from .graph import Graph, is_built_in
+from .graph import Graph
 from .hazards import Hazards
 from .nodes import Need, Node, Value, ValueRef
+from .operators import Trait
 from .ordering import (
     Updates,
     all_predecessors,
@@ -248,7 +249,7 @@ def _crossings(
     for value, target, need in uses:
         producer = nodes[producers[value.name]]
         source = part_of[producers[value.name]]
-        is_shared = is_built_in(producer, "constant") or is_built_in(producer, "persistent")
+        is_shared = producer.has(Trait.CONSTANT) or producer.has(Trait.PERSISTENT)
         if source < target and not is_shared:
             need = Need.HOST if value.is_scalar and need is not Need.ORDER else need
             key = value.name, source, target

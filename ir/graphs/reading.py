@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import base64
+import binascii
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import starmap
@@ -10,29 +13,158 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import FactfoldError, FileError, LimitError
-from ..files import PathLike, check_format, read_json
-from ..terms import Op, Sort, Term, var
-from .aliasing import Annotation
+from ..files import PathLike, check_format, json_excerpt, json_field, read_json
+from ..terms import Op, Sort, Term, as_size, as_sort, parse, var
+from .annotations import Annotation
 from .errors import GraphError, unknown_name
-from .fields import Decoder, field, names, pairs, record, shown
 from .graph import Graph
 from .inference import Inferred, as_attributes, infer_node
 from .nodes import MAX_NESTING, Attributes, Block, Link, Need, Node, Value
-from .operators import Operator, find_operator, is_repeatable, opaque_operator, restore_operator
+from .operators import USER_TRAITS, Declaration, Operator, Trait, is_repeatable, opaque_operator
 from .ordering import settle_updates, topological_order
-from .sizes import ZERO, differ
+from .registry import find_operator, restore_operator
+from .sizes import ZERO, as_cost, differ, size
 from .symbols import symbols_in, terms_in
-from .types import ScalarType, TensorType, ValueType, tensor_type, without_layout
+from .types import (
+    ListType,
+    ObjectType,
+    ScalarType,
+    TensorType,
+    TupleType,
+    ValueType,
+    item_size,
+    tensor_type,
+    without_layout,
+)
 from .validation import check_graph
 from .writing import VERSION
+
+# What people and spreadsheets write for a missing number. Each would also read as an expression.
+_PLACEHOLDER = re.compile(r"#?n/?a|n\.a\.?|nan|none|null|nil|tbd|unknown|missing|inf|[-?]*")
+_DECIMAL = re.compile(r"[0-9]*\.[0-9]+(?:e[+-]?[0-9]+)?|[0-9]+e[+-]?[0-9]+")
 
 _GRAPH_FIELDS = "format version name symbols facts nodes outputs extra_dependencies"
 _NODE_FIELDS = (
     "name operator declaration inputs attributes links blocks priority device types outputs "
     "cost workspace size stream"
 )
-_DECLARATION_FIELDS = "annotation random side_effects repeatable registered"
+_DECLARATION_FIELDS = (
+    "annotation random side_effects repeatable registered traits in_place functional"
+)
+_TRAITS = {trait.value: trait for trait in (*USER_TRAITS, Trait.LIBRARY)}
 _NEEDS = {need.name.lower(): need for need in (Need.ORDER, Need.SHAPE, Need.HOST)}
+
+
+def record(entry: Any, what: str, known: Collection[str]) -> dict[str, Any]:
+    """Return an object with its field names in lower case, all of them ``known``."""
+    if not isinstance(entry, dict):
+        raise GraphError(f"{what} must be an object, not {json_excerpt(entry)}")
+    fields = {key.strip().lower(): item for key, item in entry.items()}
+    if len(fields) < len(entry):
+        raise GraphError(f"{what} has the same field twice, in different spellings")
+    for key in fields:
+        if key not in known:
+            raise unknown_name(what, "field", key, known)
+    return fields
+
+
+def names(fields: Mapping[str, Any], key: str) -> list[str]:
+    listed: list[str] = json_field(fields, key, list, [])
+    if not all(isinstance(name, str) and name for name in listed):
+        raise GraphError(f"{key!r} must be a list of names, not {json_excerpt(listed)}")
+    return listed
+
+
+def pairs(fields: Mapping[str, Any], key: str) -> list[list[Any]]:
+    listed: list[list[Any]] = json_field(fields, key, list, [])
+    if not all(type(pair) is list and len(pair) == 2 and type(pair[0]) is str for pair in listed):
+        raise GraphError(f"{key!r} must be a list of pairs, each starting with a name")
+    return listed
+
+
+class Decoder:
+    """Reads what holds terms, whose bare names are int64 unless ``sorts`` says otherwise."""
+
+    def __init__(self, sorts: Mapping[str, Any]) -> None:
+        self.sorts = {name: as_sort(json_field(sorts, name, str)) for name in sorts}
+
+    def term(self, text: Any) -> Term:
+        if not isinstance(text, str):
+            raise GraphError(f"an expression must be text, not {json_excerpt(text)}")
+        return parse(text, sorts=self.sorts, default=Sort.INT64)
+
+    def cost(self, entry: Any) -> Term:
+        if isinstance(entry, str) and _DECIMAL.fullmatch(entry.strip().lower()):
+            entry = float(entry)
+        return as_cost(entry) if isinstance(entry, float) else self.size(entry, "cost")
+
+    def size(self, entry: Any, what: str, *, signed: bool = False) -> Term:
+        if isinstance(entry, str) and _PLACEHOLDER.fullmatch(entry.strip().lower()):
+            if not self.sorts.keys() >= set(entry.split("/")):
+                raise GraphError(f"{what!r} is {json_excerpt(entry)}, which is not a number")
+        if isinstance(entry, float) and entry.is_integer():
+            entry = int(entry)
+        if type(entry) not in (int, str):
+            raise GraphError(
+                f"{what!r} must be a whole number or an expression, not {json_excerpt(entry)}"
+            )
+        term = as_size(entry, sorts=self.sorts) if isinstance(entry, str) else size(entry)
+        if not signed and isinstance(term.payload, int) and term.payload < 0:
+            raise GraphError(f"{what!r} cannot be negative, as {json_excerpt(entry)} is")
+        return term
+
+    def type(self, entry: Any) -> ValueType:
+        if isinstance(entry, dict) and len(entry) == 1:
+            if "scalar" in entry:
+                return ScalarType(as_sort(json_field(entry, "scalar", str)))
+            if "list" in entry:
+                return ListType(self.type(entry["list"]))
+            if "tuple" in entry:
+                return TupleType(tuple(map(self.type, json_field(entry, "tuple", list))))
+            if "object" in entry:
+                return ObjectType(json_field(entry, "object", str))
+        fields = record(entry, "a type", TensorType.__match_args__)
+        return self._tensor_type(fields).on(json_field(fields, "device", str, "cpu"))
+
+    def _tensor_type(self, fields: Mapping[str, Any]) -> TensorType:
+        dtype = json_field(fields, "dtype", str, "float32")
+        shape = [self.size(extent, "shape") for extent in json_field(fields, "shape", list)]
+        if fields.keys() <= {"dtype", "shape", "device"}:
+            return tensor_type(shape, dtype)
+        if fields.get("strides", ()) is None:
+            return TensorType(dtype, shape)
+        strides = [
+            self.size(step, "strides", signed=True) for step in json_field(fields, "strides", list)
+        ]
+        offset = self.size(json_field(fields, "offset", object), "offset", signed=True)
+        storage = self.size(json_field(fields, "storage_bytes", object), "storage_bytes")
+        return TensorType(dtype, shape, strides, offset, storage)
+
+    def attribute(self, entry: Any) -> Any:
+        if isinstance(entry, list):
+            return tuple(map(self.attribute, entry))
+        if not isinstance(entry, dict):
+            return entry
+        if entry.keys() == {"term"}:
+            return self.term(entry["term"])
+        if entry.keys() == {"float"} and entry["float"] in ("inf", "-inf", "nan"):
+            return float(entry["float"])
+        return _array(record(entry, "an array", ("dtype", "shape", "base64")))
+
+
+def _array(fields: Mapping[str, Any]) -> Any:
+    import numpy as np
+
+    from .arrays import frozen_array
+
+    dtype, shape = json_field(fields, "dtype", str), json_field(fields, "shape", list)
+    item_size(dtype)
+    try:
+        data = base64.b64decode(json_field(fields, "base64", str), validate=True)
+        array = np.frombuffer(data, np.dtype(dtype).newbyteorder("<")).reshape(shape)
+    except (binascii.Error, TypeError, ValueError, OverflowError) as error:
+        raise GraphError(f"the data is not a {dtype} array of shape {shape}: {error}") from error
+    return frozen_array(array, dtype)
 
 
 def load_graph(path: PathLike) -> Graph:
@@ -55,14 +187,14 @@ def load_graph(path: PathLike) -> Graph:
 
 
 def _read(fields: Mapping[str, Any], default_name: str) -> Graph:
-    reader = _Reader(Decoder(field(fields, "symbols", dict, {})))
-    nodes = reader.nodes(field(fields, "nodes", list), depth=0)
-    facts = tuple(map(reader.decoder.term, field(fields, "facts", list, [])))
+    reader = _Reader(Decoder(json_field(fields, "symbols", dict, {})))
+    nodes = reader.nodes(json_field(fields, "nodes", list), depth=0)
+    facts = tuple(map(reader.decoder.term, json_field(fields, "facts", list, [])))
     if any(fact.sort is not Sort.BOOL for fact in facts):
         raise GraphError("each of 'facts' must be a condition")
     extra = [reader.values(names({"pair": p}, "pair")) for p in pairs(fields, "extra_dependencies")]
     outputs = reader.values(names(fields, "outputs"))
-    name = field(fields, "name", str, default_name)
+    name = json_field(fields, "name", str, default_name)
     graph = Graph(name, nodes, outputs, facts, tuple((v, w) for v, w in extra))
     check_graph(graph)
     if clash := graph.symbols.keys() & {value.name for value in graph.inputs}:
@@ -116,9 +248,11 @@ class _Reader:
     def _node(self, fields: Mapping[str, Any], depth: int) -> Node:
         decoder, operator = self.decoder, _operator(fields)
         entries = {
-            k: decoder.attribute(v) for k, v in field(fields, "attributes", dict, {}).items()
+            k: decoder.attribute(v) for k, v in json_field(fields, "attributes", dict, {}).items()
         }
-        blocks = tuple(self._block(entry, depth + 1) for entry in field(fields, "blocks", list, []))
+        blocks = tuple(
+            self._block(entry, depth + 1) for entry in json_field(fields, "blocks", list, [])
+        )
         node = Node(
             name=fields["name"],
             operator=operator,
@@ -127,9 +261,9 @@ class _Reader:
             attributes=Attributes(entries) if blocks else as_attributes(entries),
             links=self._links(fields, entries),
             blocks=blocks,
-            priority=field(fields, "priority", int, 0),
-            device=field(fields, "device", str, "cpu"),
-            stream=field(fields, "stream", str, None),
+            priority=json_field(fields, "priority", int, 0),
+            device=json_field(fields, "device", str, "cpu"),
+            stream=json_field(fields, "stream", str, None),
         )
         _check_form(node, _output_names(fields))
         types, cost, workspace = self._typed(node, fields)
@@ -159,11 +293,11 @@ class _Reader:
             array = node.attributes["value"]
             inferred = Inferred((tensor_type(array.shape, array.dtype.name),), ZERO, ZERO)
         if "operator" not in fields:
-            nbytes = decoder.size(field(fields, "size", object), "size")
+            nbytes = decoder.size(json_field(fields, "size", object), "size")
             types: tuple[ValueType, ...] = (tensor_type([nbytes], "uint8"),)
-            field(fields, "cost", object)
+            json_field(fields, "cost", object)
         elif inferred is None or "types" in fields:
-            types = tuple(map(decoder.type, field(fields, "types", list)))
+            types = tuple(map(decoder.type, json_field(fields, "types", list)))
         else:
             types = inferred.types
         if inferred is not None and not _agree(types, inferred.types):
@@ -180,7 +314,7 @@ class _Reader:
         listed = pairs(fields, "parameters")
         types = (without_layout(self.decoder.type(kind)) for _, kind in listed)
         parameters = tuple(map(self._define, (name for name, _ in listed), types))
-        nodes = self.nodes(field(fields, "nodes", list, []), depth)
+        nodes = self.nodes(json_field(fields, "nodes", list, []), depth)
         return Block(parameters, nodes, self.values(names(fields, "results")))
 
     def _define(self, name: str, kind: ValueType) -> Value:
@@ -194,7 +328,7 @@ def _node_record(entry: Any, position: int) -> dict[str, Any]:
     label = entry.get("name") if isinstance(entry, dict) else None
     with _inside(f"node {label!r}" if isinstance(label, str) else f"node number {position + 1}"):
         fields = record(entry, "a node", _NODE_FIELDS.split())
-        if not field(fields, "name", str):
+        if not json_field(fields, "name", str):
             raise GraphError("'name' is empty")
         if "size" in fields and "operator" in fields:
             raise GraphError("a node with an 'operator' has 'types', not a 'size'")
@@ -214,24 +348,28 @@ def _output_names(fields: Mapping[str, Any]) -> list[str]:
 def _used_names(fields: Mapping[str, Any], depth: int) -> Iterator[str]:
     yield from names(fields, "inputs")
     yield from (name for name, _ in pairs(fields, "links"))
-    for block in map(_block_record, field(fields, "blocks", list, [])):
+    for block in map(_block_record, json_field(fields, "blocks", list, [])):
         if depth >= MAX_NESTING:
             raise LimitError(f"blocks nest deeper than the limit of {MAX_NESTING}")
         yield from names(block, "results")
-        for position, entry in enumerate(field(block, "nodes", list, [])):
+        for position, entry in enumerate(json_field(block, "nodes", list, [])):
             yield from _used_names(_node_record(entry, position), depth + 1)
 
 
 def _operator(fields: Mapping[str, Any]) -> Operator:
-    name = field(fields, "operator", str, "opaque")
+    name = json_field(fields, "operator", str, "opaque")
     if "operator" in fields and "declaration" not in fields:
         return find_operator(name)
     declared = record(fields.get("declaration", {}), "a declaration", _DECLARATION_FIELDS.split())
-    annotation = Annotation.parse(field(declared, "annotation", str, ""))
-    random, effects = (field(declared, key, bool, False) for key in ("random", "side_effects"))
-    repeatable = is_repeatable(annotation, effects, field(declared, "repeatable", bool, None))
-    make = restore_operator if field(declared, "registered", bool, False) else opaque_operator
-    return make(name, annotation, random, effects, repeatable)
+    annotation = Annotation.parse(json_field(declared, "annotation", str, ""))
+    random, effects = (json_field(declared, key, bool, False) for key in ("random", "side_effects"))
+    repeatable = is_repeatable(annotation, effects, json_field(declared, "repeatable", bool, None))
+    make = restore_operator if json_field(declared, "registered", bool, False) else opaque_operator
+    if unknown := set(names(declared, "traits")) - _TRAITS.keys():
+        raise unknown_name("a declaration", "trait", min(unknown), _TRAITS)
+    traits = frozenset(_TRAITS[trait] for trait in names(declared, "traits"))
+    twins = (json_field(declared, key, str, None) for key in ("in_place", "functional"))
+    return make(Declaration(name, annotation, random, effects, repeatable, traits, *twins))
 
 
 def _check_form(node: Node, outputs: Sequence[str]) -> None:
@@ -256,7 +394,7 @@ def _check_form(node: Node, outputs: Sequence[str]) -> None:
         if node.inputs or list(outputs) != [node.name] or has_data == (kind == "input"):
             wanted = "'types'" if kind == "input" else "an array as its attribute 'value'"
             raise GraphError(
-                f"{shown(kind)} has no inputs, one result of its own name, and {wanted}"
+                f"{json_excerpt(kind)} has no inputs, one result of its own name, and {wanted}"
             )
 
 

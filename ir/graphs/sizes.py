@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 from ..terms import (
     COMPARISONS,
     Op,
+    Polynomial,
     Sort,
     Term,
+    add,
     apply,
     as_size,
+    cofactor,
     const,
-    fold,
+    expand,
     format_term,
     inline_lets,
+    postorder,
     rebuild,
+    to_term,
 )
 from .errors import GraphError
 
 Size: TypeAlias = Term | int | str
-_Polynomial: TypeAlias = dict[tuple[Term, ...], int]
+
 
 # A longer product stays unexpanded, which bounds the work on any input.
 _MOST_MONOMIALS = 256
@@ -118,18 +123,12 @@ def exact_quotient(left: Term, right: Term) -> Term | None:
     divisor = _expand(right)
     if len(divisor) != 1:
         return ONE if divisor and same_size(left, right) else None
-    ((factors, scale),) = divisor.items()
-    result: _Polynomial = {}
+    ((factors, multiple),) = divisor.items()
+    result: Polynomial = {}
     for monomial, coefficient in _expand(left).items():
-        rest = list(monomial)
-        for factor in factors:
-            position = next((i for i, atom in enumerate(rest) if atom is factor), None)
-            if position is None:
-                return None
-            del rest[position]
-        if coefficient % scale:
+        if (rest := cofactor(monomial, factors)) is None or coefficient % multiple:
             return None
-        result[tuple(rest)] = coefficient // scale
+        result[rest] = coefficient // multiple
     return _spell(result)
 
 
@@ -143,42 +142,23 @@ def _combine(op: Op, left: Term, right: Term) -> Term:
 
 
 @lru_cache(maxsize=4096)
-def _expand(term: Term) -> _Polynomial:
-    return fold(inline_lets(term), _expand_node)
+def _expand(term: Term) -> Polynomial:
+    def atom(node: Term) -> Polynomial:
+        return quotients.get(node, {(node,): 1})
+
+    root, quotients = inline_lets(term), dict[Term, Polynomial]()
+    for node in postorder(root):
+        if node.op is Op.FLOOR_DIV and node.sort is Sort.INT64:
+            operands = expand(node.args, _spelling, _MOST_MONOMIALS, atom)
+            quotients[node] = _quotient(node, *(_spell(operands[arg]) for arg in node.args))
+    return expand([root], _spelling, _MOST_MONOMIALS, atom)[root]
 
 
-def _expand_node(term: Term, operands: Sequence[_Polynomial]) -> _Polynomial:
-    if term.sort is not Sort.INT64:
-        return {(term,): 1}
-    if (number := known(term)) is not None:
-        return _collect([((), number)])
-    if term.op in (Op.ADD, Op.SUB):
-        sign = 1 if term.op is Op.ADD else -1
-        return _collect([*operands[0].items(), *((m, sign * c) for m, c in operands[1].items())])
-    if term.op is Op.MUL and _weight(operands[0]) * _weight(operands[1]) <= _MOST_MONOMIALS:
-        return _collect(
-            (tuple(sorted(m + n, key=_spelling)), c * d)
-            for m, c in operands[0].items()
-            for n, d in operands[1].items()
-        )
-    if term.op is Op.FLOOR_DIV:
-        top, bottom = map(_spell, operands)
-        numerator, denominator = known(top), known(bottom)
-        if numerator is not None and denominator:
-            return _collect([((), numerator // denominator)])
-        return {(rebuild(term, (top, bottom)),): 1}
-    return {(term,): 1}
-
-
-def _weight(polynomial: _Polynomial) -> int:
-    return sum(max(len(monomial), 1) for monomial in polynomial)
-
-
-def _collect(monomials: Iterable[tuple[tuple[Term, ...], int]]) -> _Polynomial:
-    sums: _Polynomial = {}
-    for monomial, coefficient in monomials:
-        sums[monomial] = sums.get(monomial, 0) + coefficient
-    return {monomial: coefficient for monomial, coefficient in sums.items() if coefficient}
+def _quotient(like: Term, top: Term, bottom: Term) -> Polynomial:
+    numerator, denominator = known(top), known(bottom)
+    if numerator is not None and denominator:
+        return add({}, {(): numerator // denominator})
+    return {(rebuild(like, (top, bottom)),): 1}
 
 
 @lru_cache(maxsize=4096)
@@ -187,16 +167,8 @@ def _spelling(atom: Term) -> str:
     return size_text(atom)
 
 
-def _spell(polynomial: _Polynomial) -> Term:
+def _spell(polynomial: Polynomial) -> Term:
     def order(monomial: tuple[Term, ...]) -> tuple[bool, int, list[str]]:
         return polynomial[monomial] < 0, -len(monomial), [*map(_spelling, monomial)]
 
-    result: Term | None = None
-    for monomial in sorted(polynomial, key=order):
-        coefficient = polynomial[monomial]
-        scale = coefficient if result is None else abs(coefficient)
-        factors = monomial if monomial and scale == 1 else (*monomial, size(scale))
-        piece = reduce(lambda left, right: apply(Op.MUL, left, right), factors)
-        op = Op.ADD if coefficient > 0 else Op.SUB
-        result = piece if result is None else apply(op, result, piece)
-    return ZERO if result is None else result
+    return to_term((monomial, polynomial[monomial]) for monomial in sorted(polynomial, key=order))

@@ -40,7 +40,8 @@ def change_terms(entry: Any, change: Callable[[Term], Any]) -> Any:
 def change_type(kind: ValueType, change: Callable[[Term], Term]) -> ValueType:
     def changed(tensor: TensorType) -> TensorType:
         fields = (tensor.shape, tensor.strides, tensor.offset, tensor.storage_bytes)
-        return TensorType(tensor.dtype, *change_terms(fields, change))
+        shape, strides, offset, storage = change_terms(fields, change)
+        return TensorType(tensor.dtype, shape, strides, offset, storage, tensor.device)
 
     return map_tensors(kind, changed)
 

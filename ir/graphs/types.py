@@ -37,6 +37,7 @@ class TensorType:
     strides: tuple[Term, ...] | None
     offset: Term | None
     storage_bytes: Term | None
+    device: str
 
     def __new__(
         cls,
@@ -45,6 +46,7 @@ class TensorType:
         strides: Iterable[Size] | None = None,
         offset: Size | None = None,
         storage_bytes: Size | None = None,
+        device: str = "cpu",
     ) -> TensorType:
         fields = (
             dtype,
@@ -52,6 +54,7 @@ class TensorType:
             None if strides is None else tuple(map(size, strides)),
             None if offset is None else size(offset),
             None if storage_bytes is None else size(storage_bytes),
+            device,
         )
         if (found := _interned.get(fields)) is not None:
             return found
@@ -72,7 +75,7 @@ class TensorType:
             raise GraphError(f"{self} has a negative size")
 
     def __reduce__(self) -> tuple[object, ...]:
-        return TensorType, (self.dtype, self.shape, self.strides, self.offset, self.storage_bytes)
+        return TensorType, tuple(getattr(self, name) for name in self.__match_args__)
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(size_label, self.shape))}]"
@@ -101,7 +104,39 @@ class TensorType:
         )
 
     def without_layout(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
+        return TensorType(self.dtype, self.shape, device=self.device)
+
+    def on(self, device: str) -> TensorType:
+        """The same type on another device."""
+        layout = self.strides, self.offset, self.storage_bytes
+        return TensorType(self.dtype, self.shape, *layout, device)
+
+
+def same_strides(a: TensorType, b: TensorType) -> bool:
+    """Whether two types certainly have the same strides, on the axes where they matter."""
+    if a.strides is None or b.strides is None:
+        return False
+    rows = zip(a.shape, a.strides, b.strides, strict=False)
+    return all(extent is ONE or same_size(mine, theirs) for extent, mine, theirs in rows)
+
+
+def same_shape(a: TensorType, b: TensorType) -> bool:
+    """Whether two types have the same elements and extents, however those are spelled."""
+    alike = a.dtype == b.dtype and len(a.shape) == len(b.shape)
+    return alike and all(map(same_size, a.shape, b.shape))
+
+
+def same_layout(a: ValueType, b: ValueType) -> bool:
+    """Whether two types certainly place each element alike, in storages of one size."""
+    if a == b or not (isinstance(a, TensorType) and isinstance(b, TensorType)):
+        return a == b
+    places = zip((a.offset, a.storage_bytes), (b.offset, b.storage_bytes), strict=True)
+    return (
+        a.device == b.device
+        and same_shape(a, b)
+        and same_strides(a, b)
+        and all(x is not None and y is not None and same_size(x, y) for x, y in places)
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,15 @@
-"""The structural check for graphs that did not come straight from the builder."""
+"""Checking a graph's structure, and the scope in which facts about its symbols may speak."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from .errors import GraphError
-from .graph import Graph, is_built_in
-from .nodes import Node, Value
+from ..terms import Given, Sort, Term, as_facts, free_variables
+from .errors import GraphError, outside_block
+from .graph import Graph, require_graph
+from .nodes import Node, Value, walk
+from .operators import Trait
 from .symbols import symbols_in, terms_in
 
 
@@ -69,8 +72,8 @@ class _Checker:
                     raise GraphError(f"node {node.name!r}: {name!r} has no value at that point")
 
     def _check_storage(self, node: Node, is_nested: bool) -> None:
-        is_update, is_persistent = is_built_in(node, "update"), is_built_in(node, "persistent")
-        if is_nested and (is_update or is_persistent or is_built_in(node, "input")):
+        is_update, is_persistent = node.has(Trait.UPDATE), node.has(Trait.PERSISTENT)
+        if is_nested and (is_update or is_persistent or node.has(Trait.INPUT)):
             raise GraphError(f"node {node.name!r}: {node.operator.name} cannot be inside a block")
         if is_update:
             require_version(node.inputs[0], self._versions)
@@ -87,10 +90,40 @@ def require_version(target: Value, versions: set[str]) -> None:
 
 
 def _counter(node: Node) -> list[str]:
-    return [node.attributes["counter"].payload] if is_built_in(node, "loop") else []
+    return [node.attributes["counter"].payload] if node.has(Trait.LOOP) else []
 
 
 def _add_name(names: set[str], name: str, kind: str) -> None:
     if name in names:
         raise GraphError(f"two {kind} are named {name!r}; names must be unique")
     names.add(name)
+
+
+def block_symbols(graph: Graph) -> set[str]:
+    """Return the loop counters, and the host scalars made inside blocks."""
+    owners = [node for node in graph.nodes if node.blocks]
+    inner = list(walk(inner for node in owners for block in node.blocks for inner in block.nodes))
+    counters = (n.attributes["counter"] for n in (*owners, *inner) if n.has(Trait.LOOP))
+    scalars = (value.name for node in inner for value in node.outputs if value.is_scalar)
+    return {*scalars, *(counter.payload for counter in counters)}
+
+
+def read_facts(graph: Graph, given: Given) -> tuple[Term, ...]:
+    """Return ``given`` as terms. As in the builder, none may use a symbol that a block binds."""
+    facts = as_facts(given, sorts=graph.symbols, default=Sort.INT64)
+    if facts and (bound := block_symbols(graph) & free_variables(*facts).keys()):
+        raise outside_block(min(bound))
+    return facts
+
+
+def global_facts(graph: Graph) -> tuple[Term, ...]:
+    """Return the graph's facts that hold at every node. A file may also state some about blocks."""
+    bound = block_symbols(graph) if graph.facts else set()
+    return tuple(fact for fact in graph.facts if bound.isdisjoint(dict(symbols_in(fact))))
+
+
+def with_facts(graph: Graph, given: Given) -> Graph:
+    """Return the graph with more facts about its symbols."""
+    require_graph(graph)
+    facts = read_facts(graph, given)
+    return replace(graph, facts=tuple(dict.fromkeys((*graph.facts, *facts)))) if facts else graph

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from ..terms import Term
+from .annotations import Alias, Annotation
 from .errors import GraphError
-from .graph import Graph, is_built_in
 from .inference import Inferred, infer_node
 from .nodes import Block, Node, Value
-from .operators import Operator, is_in_built_in_table
+from .operators import Operator, Trait
 from .sizes import ZERO, known, size_text
-from .types import ListType, ScalarType, TensorType, TupleType, ValueType, tensor_type
+from .types import ListType, ScalarType, TensorType, TupleType, ValueType, map_tensors, tensor_type
+
+if TYPE_CHECKING:
+    from .graph import Graph
 
 VERSION = 2
 
@@ -29,6 +35,49 @@ def encode_graph(graph: Graph, *, for_hash: bool = False) -> dict[str, Any]:
         outputs=_names(graph.outputs),
         extra_dependencies=[_names(pair) for pair in graph.extra_dependencies],
     ) | {"nodes": [_node(node, for_hash) for node in graph.nodes]}
+
+
+def fingerprint(graph: Graph) -> str:
+    content = encode_graph(graph, for_hash=True)
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def as_version_1(graph: Graph) -> Graph:
+    """Return an imported graph as format version 1 had it, for the plans that were saved then.
+
+    There a library's node listed each input once, and kept its arguments only as the text ``call``.
+    """
+    if not any(node.has(Trait.LIBRARY) for node in graph.nodes):
+        return graph
+    return replace(graph, nodes=tuple(map(_node_as_version_1, graph.nodes)))
+
+
+def _node_as_version_1(node: Node) -> Node:
+    def renumber(match: re.Match[str]) -> str:
+        return f"%{inputs.setdefault(node.inputs[int(match[1])], len(inputs))}"
+
+    def relabel(alias: Alias) -> Alias:
+        labels = (f"a{inputs[node.inputs[int(label[1:])]]}" for label in alias.labels)
+        return replace(alias, labels=frozenset(labels))
+
+    outputs = tuple(
+        replace(v, type=map_tensors(v.type, lambda t: t.on("cpu"))) for v in node.outputs
+    )
+    if not node.has(Trait.LIBRARY):
+        attributes = {} if node.has(Trait.INPUT) else node.attributes
+        return replace(node, outputs=outputs, attributes=attributes)
+    inputs: dict[Value, int] = {}
+    call = re.sub(r"%([0-9]+)", renumber, node.attributes["call"])
+    annotation = node.annotation
+    arguments = (annotation.argument(node.inputs.index(value)) for value in inputs)
+    annotation = Annotation(tuple(map(relabel, arguments)), tuple(map(relabel, annotation.results)))
+    return replace(
+        node,
+        operator=replace(node.operator, annotation=annotation),
+        inputs=tuple(inputs),
+        outputs=outputs,
+        attributes={"call": call, "module": node.attributes["module"]},
+    )
 
 
 def _without_empty(**fields: Any) -> dict[str, Any]:
@@ -66,23 +115,27 @@ def _node(node: Node, for_hash: bool) -> dict[str, Any]:
 
 def _is_implied(node: Node, stated: Inferred) -> bool:
     """Whether a reader would infer exactly these types and costs."""
-    has_rule = (
-        node.operator.shape is not None or is_built_in(node, "if") or is_built_in(node, "loop")
-    )
+    has_rule = node.operator.shape is not None or node.has(Trait.BRANCH) or node.has(Trait.LOOP)
     with suppress(GraphError):
-        return has_rule and is_in_built_in_table(node.operator) and infer_node(node) == stated
+        return has_rule and node.operator.built_in and infer_node(node) == stated
     return False
 
 
 def _declaration(operator: Operator, for_hash: bool) -> dict[str, Any]:
-    if is_in_built_in_table(operator):
+    if operator.built_in:
         return {}
+    extras = _without_empty(
+        registered=not operator.opaque,
+        traits=sorted(trait.value for trait in operator.traits),
+        in_place=operator.in_place,
+        functional=operator.functional,
+    )
     return {
         "annotation": str(operator.annotation),
         "random": operator.random,
         "side_effects": operator.side_effects,
         "repeatable": operator.repeatable,
-    } | _without_empty(registered=not operator.opaque and not for_hash)
+    } | ({} if for_hash else extras)
 
 
 def _block(block: Block, for_hash: bool) -> dict[str, Any]:
@@ -103,10 +156,10 @@ def _type(kind: ValueType) -> dict[str, Any]:
         fields: dict[str, Any] = {"dtype": kind.dtype, "shape": [*map(_size, kind.shape)]}
         if kind.strides is None or kind.offset is None or kind.storage_bytes is None:
             fields["strides"] = None
-        elif kind is not tensor_type(kind.shape, kind.dtype):
+        elif kind is not tensor_type(kind.shape, kind.dtype).on(kind.device):
             fields["strides"] = [*map(_size, kind.strides)]
             fields |= {"offset": _size(kind.offset), "storage_bytes": _size(kind.storage_bytes)}
-        return fields
+        return fields if kind.device == "cpu" else fields | {"device": kind.device}
     if isinstance(kind, ScalarType):
         return {"scalar": str(kind.sort)}
     if isinstance(kind, ListType):

@@ -1,22 +1,5 @@
 """Typed, interned expressions: building, text, walking, evaluation and SymPy."""
 
-from .term import Operand, Scalar, Term  # isort: skip  (It imports build, printer and walk.)
-
-from .build import (
-    all_of,
-    any_of,
-    apply,
-    as_sort,
-    call,
-    cast,
-    const,
-    let,
-    maximum,
-    minimum,
-    reinterpret,
-    select,
-    var,
-)
 from .coerce import (
     Given,
     TermLike,
@@ -28,17 +11,55 @@ from .coerce import (
     sorts_of,
     warn_if_python_bool,
 )
-from .comments import strip_comments
 from .deferred import evaluate_array, from_sympy, to_sympy
-from .evaluate import evaluate
-from .intrinsics import IS_PRIME, is_intrinsic
-from .names import NON_FINITE, call_key, unquote_name
+from .evaluate import apply_to_columns, compile_terms, evaluate, evaluate_nodes
+from .intervals import HUGE, MAX_MAGNITUDE, Span, capped, divide_end, magnitudes, multiply_spans
+from .names import (
+    IS_PRIME,
+    NAME_PATTERN,
+    NON_FINITE,
+    call_key,
+    is_intrinsic,
+    quote_name,
+    unquote_name,
+)
 from .ops import COMPARISONS, DIVISIONS, ROUNDINGS, Op
 from .parser import parse
+from .polynomials import (
+    INDEX_SORTS,
+    RING_OPS,
+    Polynomial,
+    add,
+    cofactor,
+    expand,
+    ring_region,
+    scale,
+    to_term,
+)
 from .printer import abbreviate, format_term
-from .scopes import free_variables, inline_lets, substitute
+from .scopes import conjuncts, free_variables, inline_lets, substitute
 from .semantics import MEANINGS, Overflow, apply_op
 from .sorts import Sort
-from .term import has_intrinsic, is_mistyped
-from .tokens import Origin, check_length, tokenize
-from .walk import fold, postorder, rebuild, tree_size
+from .term import (
+    Operand,
+    Scalar,
+    Term,
+    all_of,
+    any_of,
+    apply,
+    as_sort,
+    call,
+    cast,
+    const,
+    has_intrinsic,
+    is_mistyped,
+    let,
+    maximum,
+    minimum,
+    rebuild,
+    reinterpret,
+    select,
+    var,
+)
+from .tokens import Origin, check_length, declared_sorts, strip_comments, tokenize
+from .walk import fold, postorder, tree_size

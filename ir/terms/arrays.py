@@ -1,17 +1,17 @@
-"""The meaning of terms on NumPy arrays, point for point the same as in ``semantics``."""
+"""The batch evaluator: terms on NumPy arrays, point for point the same as in ``semantics``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import EvaluationError
-from .evaluate import look_up
+from .evaluate import apply_to_columns, look_up
 from .ops import DIVISIONS, Op
 from .semantics import SHARED_MEANINGS, undefined
 from .sorts import Sort, integer_sort
-from .term import Term
+from .term import Scalar, Term
 from .walk import fold
 
 Array = NDArray[Any]
@@ -29,6 +29,12 @@ _MEANINGS: dict[Op, Callable[..., Any]] = SHARED_MEANINGS | {
     Op.CEIL: np.ceil,
     Op.ROUND: np.rint,
     Op.TRUNC: np.trunc,
+}
+_ON_INTEGERS = SHARED_MEANINGS | {Op.MIN: np.minimum, Op.MAX: np.maximum}
+_ON_INTEGERS |= {op: _MEANINGS[op] for op in (Op.NOT, Op.SELECT)}
+_BY_A_POSITIVE: dict[Op, Callable[..., Array]] = {
+    **dict.fromkeys((Op.DIV, Op.FLOOR_DIV), np.floor_divide),
+    **dict.fromkeys((Op.MOD, Op.FLOOR_MOD), np.remainder),
 }
 _MATH = {"pow": np.power, "atan2": np.arctan2} | {
     name: getattr(np, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tan", "tanh")
@@ -54,6 +60,33 @@ def evaluate_on_arrays(
 
     with np.errstate(all="ignore"):
         return fold(root, visit)
+
+
+def as_vector(values: Sequence[Scalar], sort: Sort) -> Array:
+    """Return values in the 64-bit form that ``estimate`` takes."""
+    dtype = np.float64 if sort.is_float else np.int64 if sort.is_int else np.bool_
+    if sort is Sort.UINT64:
+        return np.array(values, np.uint64).view(dtype)
+    return np.array(values, dtype)
+
+
+def estimate(term: Term, operands: Sequence[Array]) -> Array:
+    """Apply an operator to 64-bit vectors without checks, for values that only filter guesses.
+
+    int32 and int64 wrap at 64 bits, and an undefined result is 0.
+    """
+    op, sort, last = term.op, term.sort, term.args[-1]
+    if op in _BY_A_POSITIVE and last.op is Op.CONST and last.sort.is_signed and last.payload > 0:
+        return _BY_A_POSITIVE[op](operands[0], last.payload)
+    if op in _ON_INTEGERS and not sort.is_float and last.sort is not Sort.UINT64:
+        values: Array = _ON_INTEGERS[op](*operands)
+        return (values - sort.min) % (1 << sort.bits) + sort.min if sort.wraps else values
+    columns = [
+        (vector.view(np.uint64) if arg.sort is Sort.UINT64 else vector).tolist()
+        for arg, vector in zip(term.args, operands, strict=True)
+    ]
+    exact = apply_to_columns(term, columns, "exact", set())
+    return as_vector([Sort.INT64.wrap(int(v)) for v in exact] if sort.is_signed else exact, sort)
 
 
 def _checked(term: Term, value: Any) -> Array:

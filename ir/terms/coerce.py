@@ -6,15 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..errors import SortError, UsageError, warn
-from .build import cast, const, is_operand
-from .intrinsics import is_typed_per_call
-from .names import call_key
+from .names import call_key, is_typed_per_call
 from .ops import Op
 from .parser import parse
 from .printer import abbreviate
 from .scopes import inline_lets
 from .sorts import Sort
-from .term import Scalar, Term
+from .term import Scalar, Term, cast, const, is_operand
 from .tokens import declared_sorts
 from .walk import postorder
 

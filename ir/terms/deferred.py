@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .build import as_sort
 from .coerce import TermLike, as_term
 from .scopes import inline_lets
 from .sorts import Sort
-from .term import Term
+from .term import Term, as_sort
 
 if TYPE_CHECKING:
     import sympy

@@ -1,7 +1,14 @@
-"""How names are spelled in text; the parser and the printer agree through this module."""
+"""How names are spelled in text; the parser and the printer agree through this module.
+
+They are read as calls, since users may have functions of the same names. The prover must not take
+one for an arbitrary function, nor trust a type that it does not really have.
+"""
+
+from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
 from .ops import ROUNDINGS, Op
 from .sorts import SORT_NAMES, Sort
@@ -10,6 +17,30 @@ NAME_PATTERN = r"(?:[^\W\d]|\$)[\w.$]*|`(?:[^`\n]|``)++`"
 ABBREVIATION = re.compile(r"\$\d+")
 
 INTRINSICS = {op.value: op for op in Op if op.value[0].isalpha()}
+
+# A Halide type, whether or not ``Sort`` has it.
+TYPE_PATTERN = r"(?:u?int|b?float)[0-9]+(?:x[0-9]+)?"
+IS_PRIME = "sympy.isprime"
+
+# Halide prints the result type on each call of these, and none for int32.
+_TYPED_PER_CALL = re.compile(
+    r"(?:widening|widen_right|saturating|halving|rounding|rounding_halving)_[a-z_]+"
+    r"|mul_shift_right|sorted_avg|lerp|mux|popcount|count_(?:leading|trailing)_zeros"
+    r"|if_then_else|require|return_second|(?:unsafe_)?promise_clamped|strict_[a-z]+|memoize_expr"
+)
+_MATH = re.compile(
+    r"(?:sqrt|exp|log|pow|a?(?:sin|cos|tan)h?|atan2|abs|floor|ceil|round|trunc|(?:neg_)?inf|nan"
+    r"|fast_inverse(?:_sqrt)?|(is_(?:nan|inf|finite)))_f(16|32|64)"
+)
+_LANEWISE = re.compile(r"ramp|broadcast|x(?:[2-9]|[1-9][0-9]+)")
+# Values of a type that we lack, lanes that come from other lanes, and calls that are not pure.
+_NO_SCALAR_FUNCTION = re.compile(
+    rf"{TYPE_PATTERN}|(?:slice|concat|interleave)_vectors|(?:dynamic_)?shuffle|extract_element"
+    r"|vector_reduce(?:_[a-z_]+)?|(?:extract|concat)_bits|random(?:_float|_u?int)?|undef"
+)
+_FAMILIES = (_TYPED_PER_CALL, _MATH, _LANEWISE, _NO_SCALAR_FUNCTION)
+
+
 for _op in (Op.CONST, Op.VAR, Op.CALL, Op.LET, Op.CAST, Op.REINTERPRET):
     del INTRINSICS[_op.value]
 INTRINSICS |= {f"{op.value}_f{bits}": op for op in ROUNDINGS for bits in (32, 64)}
@@ -49,3 +80,26 @@ def unquote_name(token: str) -> str:
 def call_key(name: str) -> str:
     """Return the key under which a mapping of types holds a function's result type."""
     return f"{name}()"
+
+
+def is_intrinsic(name: str) -> bool:
+    """Tell whether a call of this name may have a meaning of its own."""
+    return name == IS_PRIME or any(family.fullmatch(name) for family in _FAMILIES)
+
+
+def is_typed_per_call(name: str) -> bool:
+    """Tell whether calls of this name may differ in type within one expression."""
+    return bool(
+        (_TYPED_PER_CALL.fullmatch(name) and name != "strict_float")
+        or _LANEWISE.fullmatch(name)
+        or _NO_SCALAR_FUNCTION.fullmatch(name)
+    )
+
+
+def is_scalar_function(name: str, sort: Sort, operands: Sequence[Sort]) -> bool:
+    """Tell whether a call is some pure function of its operands, with the result type ``sort``."""
+    if math := _MATH.fullmatch(name):
+        return sort.value == ("bool" if math[1] else f"float{math[2]}")
+    if _LANEWISE.fullmatch(name):
+        return bool(operands) and operands[0] is sort
+    return not _NO_SCALAR_FUNCTION.fullmatch(name)

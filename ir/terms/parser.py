@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..errors import FactfoldError, ParseError, SortError, UsageError
-from . import build
-from .intrinsics import TYPE_PATTERN, is_typed_per_call
 from .names import (
     ABBREVIATION,
     BUILT_IN,
@@ -16,12 +14,14 @@ from .names import (
     NAME_PATTERN,
     NON_FINITE,
     SPECIAL_FLOATS,
+    TYPE_PATTERN,
     call_key,
+    is_typed_per_call,
     unquote_name,
 )
 from .ops import COMPARISONS, Op
 from .sorts import SORT_NAMES, Sort
-from .term import Operand, Term
+from .term import Operand, Term, apply, as_sort, call, cast, const, let, reinterpret, var
 from .tokens import Origin, declared_sorts, point_at, read_number, tokenize
 
 _LEVELS = [
@@ -61,8 +61,8 @@ def parse(
     """
     if not isinstance(text, str):
         raise UsageError(f"parse needs text, not {type(text).__name__}")
-    known = declared_sorts(text) | {name: build.as_sort(s) for name, s in (sorts or {}).items()}
-    parser = _Parser(tokenize(text), known, build.as_sort(default))
+    known = declared_sorts(text) | {name: as_sort(s) for name, s in (sorts or {}).items()}
+    parser = _Parser(tokenize(text), known, as_sort(default))
     try:
         return parser.run()
     except FactfoldError as error:
@@ -179,7 +179,7 @@ class _Parser:
             self.leaves[token] = read_number(token)
             self.operands.append(self.leaves[token])
         elif token in ("true", "false"):
-            self.operands.append(build.const(token == "true"))
+            self.operands.append(const(token == "true"))
         else:
             return False
         return True
@@ -189,7 +189,7 @@ class _Parser:
         if self._read_literal(token):
             value = self.operands.pop()
             typed = isinstance(value, Term)
-            self.operands.append(build.cast(sort, value) if typed else build.const(value, sort))  # type: ignore[arg-type]
+            self.operands.append(cast(sort, value) if typed else const(value, sort))  # type: ignore[arg-type]
             return True
         if _is_name(token):
             return self._read_name(token, sort)
@@ -201,7 +201,7 @@ class _Parser:
         at = self.blamed
         if token == "reinterpret" and self.tokens[self.next] == "<":
             self.next += 1
-            prefix = build.as_sort(self._take())
+            prefix = as_sort(self._take())
             if self._take() != ">":
                 raise ParseError("expected reinterpret<type>(value)")
         if self.tokens[self.next] == "(":
@@ -218,10 +218,10 @@ class _Parser:
             value, sort = NON_FINITE[token]
             if sort is None:
                 raise SortError(f"float16 is not supported: use float32, as in {token[:-1]}f")
-            self.operands.append(build.const(value, sort))
+            self.operands.append(const(value, sort))
         else:
             name = unquote_name(token)
-            self.leaves[token] = build.var(name, self._sort_of(name, prefix, self.default))
+            self.leaves[token] = var(name, self._sort_of(name, prefix, self.default))
             self.operands.append(self.leaves[token])
         return True
 
@@ -245,7 +245,7 @@ class _Parser:
         if token == "in" and isinstance(opened, _Let):
             value = self.operands[-1] = self._typed(self.operands[-1])
             if not ABBREVIATION.fullmatch(opened.token):
-                value = build.var(unquote_name(opened.token), value.sort)
+                value = var(unquote_name(opened.token), value.sort)
             self.scopes.setdefault(_scope_key(opened.token), []).append(value)
             self.pending.append((_LET_BODY, opened, self.pending.pop()[2]))
         elif token != "," or not isinstance(opened, _Call):
@@ -274,23 +274,23 @@ class _Parser:
                 self.scopes[_scope_key(action.token)].pop()
                 value = operands.pop()
                 if not ABBREVIATION.fullmatch(action.token):
-                    last = build.let(unquote_name(action.token), value, self._typed(last))
+                    last = let(unquote_name(action.token), value, self._typed(last))
             elif isinstance(action, Sort):
-                last = build.cast(action, self._typed(last))
+                last = cast(action, self._typed(last))
             elif isinstance(action, Op):
                 if rank != _PREFIX:
                     last = self._apply(action, operands.pop(), last)
                 elif action is Op.SUB:
                     last = -last
                 else:
-                    last = build.apply(action, self._typed(last))
+                    last = apply(action, self._typed(last))
             operands.append(last)
 
     def _typed(self, value: Operand) -> Term:
         if isinstance(value, Term):
             return value
         fits = isinstance(value, int) and self.default.min <= value <= self.default.max
-        return build.const(value, self.default if fits and self.default.is_int else None)
+        return const(value, self.default if fits and self.default.is_int else None)
 
     def _apply(self, op: Op, *operands: Operand) -> Term:
         key = (op, *map(id, operands))
@@ -304,16 +304,16 @@ class _Parser:
         if op in COMPARISONS and _is_chained(op, *operands):
             raise SortError("comparisons do not chain: join them with &&, as in 0 <= x && x < 4")
         if op is Op.AND or op is Op.OR or Term in map(type, unified):
-            return build.apply(op, *operands)
-        return build.apply(op, *map(self._typed, operands))
+            return apply(op, *operands)
+        return apply(op, *map(self._typed, operands))
 
     def _call(self, token: str, prefix: Sort | None, args: list[Operand]) -> Term:
         if token not in BUILT_IN and token not in SORT_NAMES:
             name, terms = unquote_name(token), [self._typed(arg) for arg in args]
             if is_typed_per_call(name) and call_key(name) not in self.sorts:
-                return build.call(name, *terms, sort=prefix or self.default)
+                return call(name, *terms, sort=prefix or self.default)
             sort = self._sort_of(call_key(name), prefix, self.default)
-            return build.call(name, *terms, sort=sort)
+            return call(name, *terms, sort=sort)
         term = self._built_in(token, prefix, args)
         if prefix not in (None, term.sort):
             raise SortError(f"this gives {term.sort}; to convert it, write {prefix}({token}(...))")
@@ -333,17 +333,17 @@ class _Parser:
         if len(args) != needed:
             raise SortError(f"{name} takes {needed} operands, not {len(args)}")
         if name in SPECIAL_FLOATS:
-            return build.const(*SPECIAL_FLOATS[name])
+            return const(*SPECIAL_FLOATS[name])
         if name == "clamp":
             return self._apply(Op.MAX, self._apply(Op.MIN, args[0], args[2]), args[1])
         value = self._typed(args[0])
         if name in HINTS:
             return value
         if name in SORT_NAMES:
-            return build.cast(name, value)
+            return cast(name, value)
         if prefix is None:
             raise SortError("reinterpret needs a type: write reinterpret<uint32>(x)")
-        return build.reinterpret(prefix, value)
+        return reinterpret(prefix, value)
 
 
 def _scope_key(token: str) -> str:

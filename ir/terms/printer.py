@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
-from . import walk
 from .names import NON_FINITE, quote_name
 from .ops import Op
 from .sorts import Sort
-from .term import Term
+from .walk import postorder, tree_size
+
+if TYPE_CHECKING:
+    from .term import Term
 
 _WRITE_OUT_UP_TO = 10_000
 _UNPREFIXED = frozenset({Op.MIN, Op.MAX, Op.SELECT})
 
 # Text to emit, or a term with whether it stands directly as an argument.
-_Piece = str | tuple[Term, bool]
+_Piece: TypeAlias = "str | tuple[Term, bool]"
 
 
 def format_term(term: Term, *, default: Sort = Sort.INT32) -> str:
@@ -25,8 +28,8 @@ def format_term(term: Term, *, default: Sort = Sort.INT32) -> str:
     Names and integers of the ``default`` type are bare. Where writing out shared subterms would
     make the text huge, they are bound once, by ``let``, to ``$0``, ``$1``, ...
     """
-    nodes = walk.postorder(term)
-    if walk.tree_size(term) <= max(_WRITE_OUT_UP_TO, 4 * len(nodes)):
+    nodes = postorder(term)
+    if tree_size(term) <= max(_WRITE_OUT_UP_TO, 4 * len(nodes)):
         return "".join(_pieces(term, default, {}))
     uses = Counter(arg for node in nodes for arg in node.args)
     shared: dict[Term, str] = {}

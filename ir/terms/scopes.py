@@ -1,14 +1,13 @@
 """Variables, substitution and the scopes of ``let``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from typing import Any
 
 from ..errors import SortError
-from .build import const, let, var
 from .ops import Op
-from .term import Operand, Term
-from .walk import fold, postorder, rebuild
+from .term import Operand, Term, const, let, rebuild, var
+from .walk import fold, postorder
 
 _VISIT, _BUILD, _ENTER, _LEAVE = range(4)
 
@@ -106,3 +105,14 @@ def _replace_in_scopes(
                 body = let(bindings[bound].payload, done[term.args[0]], body)
             done[term], bindings[bound] = body, hidden
     return done[root]
+
+
+def conjuncts(facts: Iterable[Term]) -> tuple[Term, ...]:
+    """Return the facts with each conjunction taken apart, each once, and without ``true``."""
+    seen: dict[Term, None] = {}
+    pending = [inline_lets(fact) for fact in facts][::-1]
+    while pending:
+        if (fact := pending.pop()) not in seen:
+            seen[fact] = None
+            pending += reversed(fact.args) if fact.op is Op.AND else ()
+    return tuple(fact for fact in seen if fact.op is not Op.AND and fact.payload is not True)

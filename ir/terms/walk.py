@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..errors import SortError
 from .ops import Op
 from .sorts import Sort
-from .term import Term, intern
+
+if TYPE_CHECKING:
+    from .term import Term
 
 Folded = TypeVar("Folded")
 Row = tuple[Op, tuple[int, ...], Sort, Any]
@@ -46,16 +46,6 @@ def fold(root: Term, visit: Callable[[Term, list[Folded]], Folded]) -> Folded:
     return results[root]
 
 
-def rebuild(term: Term, args: Sequence[Term]) -> Term:
-    """Return ``term`` with other arguments of the same types."""
-    if len(args) == len(term.args) and all(map(operator.is_, args, term.args)):
-        return term
-    found, needed = [arg.sort for arg in args], [arg.sort for arg in term.args]
-    if found != needed:
-        raise SortError(f"{term!r} needs arguments of the types {needed}, not {found}")
-    return intern(term.op, tuple(args), term.sort, term.payload)
-
-
 def tree_size(root: Term) -> int:
     """Count nodes as if nothing were shared. The count stops growing at 2**62."""
     return fold(root, lambda _, sizes: min(1 + sum(sizes), _HUGE))
@@ -65,11 +55,3 @@ def to_rows(root: Term) -> list[Row]:
     """Flatten a term to rows that refer to earlier rows by position."""
     position = {term: index for index, term in enumerate(postorder(root))}
     return [(t.op, tuple(position[arg] for arg in t.args), t.sort, t.payload) for t in position]
-
-
-def from_rows(rows: list[Row]) -> Term:
-    """Invert ``to_rows``."""
-    terms: list[Term] = []
-    for op, positions, sort, payload in rows:
-        terms.append(intern(op, tuple(terms[index] for index in positions), sort, payload))
-    return terms[-1]

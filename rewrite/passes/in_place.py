@@ -3,11 +3,21 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from factfold.ir import Given, Graph, GraphEditor, Node, TensorType, Value, is_built_in
+from factfold.ir import (
+    Given,
+    Graph,
+    GraphEditor,
+    Node,
+    TensorType,
+    Trait,
+    Value,
+    is_available,
+    same_layout,
+    same_shape,
+)
 from factfold.solver import AliasDb
 
-from .algebra import commutes
-from .report import Change, Rewritten
+from .rewritten import Change, Rewritten
 
 
 def reuse_in_place(graph: Graph, given: Given = ()) -> Rewritten:
@@ -25,7 +35,7 @@ def reuse_in_place(graph: Graph, given: Given = ()) -> Rewritten:
     editor, changes = GraphEditor(graph), []
     for node in graph.walk():
         twin = node.operator.in_place
-        if twin is not None and (operands := reuse.choose(node)):
+        if twin is not None and is_available(twin) and (operands := reuse.choose(node)):
             writer = editor.make(twin, operands, node.attributes, name=node.name, like=node)
             editor.replace_node(node, writer)
             reason = f"nothing reads {operands[0].name} afterwards"
@@ -53,12 +63,14 @@ class _Reuse:
 
     def choose(self, node: Node) -> Sequence[Value]:
         """Return a node's operands with the one to overwrite first; none if there is no such."""
-        for operands in (node.inputs, node.inputs[::-1]) if commutes(node) else (node.inputs,):
+        orders = [node.inputs, node.inputs[::-1]] if node.has(Trait.COMMUTATIVE) else [node.inputs]
+        for operands in orders:
             target, result = operands[0], node.outputs[0]
-            moves = target.type is not result.type or target.name in self._displaced
+            moves = not same_layout(target.type, result.type) or target.name in self._displaced
             if moves and not (_is_like(target, result) and self._ignores_layout(result)):
                 continue
-            if self._is_dead(target, node) and all(self._is_safe(target, v) for v in operands[1:]):
+            others = operands[1:]
+            if self._is_dead(target, node) and all(self._is_safe(node, target, v) for v in others):
                 self._displaced.update([result.name] if moves else ())
                 return operands
         return ()
@@ -71,18 +83,18 @@ class _Reuse:
             self._find_roots(node)
             yield from ((step, value) for value in node.inputs)
             for block in node.blocks:
-                yield from self._number(block.nodes, node if is_built_in(node, "loop") else loop)
+                yield from self._number(block.nodes, node if node.has(Trait.LOOP) else loop)
                 yield from ((len(self._steps), value) for value in block.results)
 
     def _find_roots(self, node: Node) -> None:
         """Note the one allocation of which each result is certain to be a writable part."""
-        if node.operator.external or node.blocks or is_built_in(node, "broadcast_to"):
+        if node.operator.external or node.blocks or node.has(Trait.BROADCAST):
             return
         for position, value in enumerate(node.outputs):
             sources = node.annotation.sources(position, len(node.inputs))
             if node.annotation.is_fresh(position):
                 self._roots[value.name] = value
-            elif node.operator.declares_layout and len(sources) == 1:
+            elif (node.operator.declares_layout or node.operator.functional) and len(sources) == 1:
                 root = self._roots.get(node.inputs[sources[0]].name)
                 if root is not None:
                     self._roots[value.name] = root
@@ -97,11 +109,11 @@ class _Reuse:
         later = takewhile(lambda use: use[0] > step, reversed(self._uses[root.name]))
         return not any(self._aliases.may_contain_alias(target, value) for _, value in later)
 
-    def _is_safe(self, target: Value, other: Value) -> bool:
-        """Whether another operand is the very same elements, or none of them."""
+    def _is_safe(self, node: Node, target: Value, other: Value) -> bool:
+        """Whether another operand is none of the elements, or pointwise the very same ones."""
         same_root = self._roots.get(other.name) is self._roots[target.name]
-        is_table_view = same_root and other.type is target.type
-        return is_table_view or not self._aliases.may_alias(target, other)
+        is_same = node.has(Trait.POINTWISE) and same_root and other.type is target.type
+        return is_same or not self._aliases.may_alias(target, other)
 
     def _ignores_layout(self, result: Value) -> bool:
         """Whether no user takes a view of a result, and so cares where in a storage it lies."""
@@ -112,6 +124,7 @@ class _Reuse:
 
 
 def _is_like(target: Value, result: Value) -> bool:
-    kind = target.type
-    is_dense = isinstance(kind, TensorType) and kind.is_contiguous
-    return is_dense and target.dtype == result.dtype and target.shape == result.shape
+    kind, wanted = target.type, result.type
+    if not (isinstance(kind, TensorType) and isinstance(wanted, TensorType)):
+        return False
+    return kind.is_contiguous and kind.device == wanted.device and same_shape(kind, wanted)

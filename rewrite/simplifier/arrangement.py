@@ -10,10 +10,10 @@ from functools import partial
 from math import gcd
 from typing import TypeAlias
 
-from factfold.ir import Op, Sort, Term, apply
+from factfold.ir import Op, Sort, Term, add, apply, scale
 
-from .costs import Costs
-from .sums import Sum, Sums, add, common_factor, divide, is_number, scale, shift, without
+from ..egraph.costs import Costs
+from .sums import Sum, Sums, common_factor, divide, is_number, shift, without
 
 _Move: TypeAlias = Callable[[], Sum]
 """Builds an equal sum, or raises OverflowError."""
@@ -175,7 +175,7 @@ class Arranger:
                 self._remainder, divide(n, factor), c // factor, k * factor, outside, depth
             )
         if k < 0 or rest.get(None):
-            flipped = add({None: c - 1}, n, -1)
+            flipped = shift(scale(n, -1), c - 1)
             yield partial(self._remainder, flipped, c, -k, shift(rest, k * (c - 1)), depth)
         if rest:
             yield partial(self._quotient, n, c, -k * c, add(rest, n, k), depth)

@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from factfold.ir import Op, Sort, SortError, Term, apply, const
+from factfold.ir import Array, Op, Sort, SortError, Term, add, apply, const
+from factfold.solver import SampleTable
 
-from .costs import Costs
-from .samples import Table, Vector
-from .sums import Sum, Sums, add, shift
+from ..egraph.costs import Costs
+from .sums import Sum, Sums, shift
 
 _MAX_PARTS = 40
 _MAX_CONSTANTS = 6
@@ -21,12 +21,12 @@ _GLANCE = 24  # Pairs of parts are first tried at this many points.
 class Guesser:
     """Builds guesses from ``terms``: the subterms of the expression, its variants and its facts."""
 
-    def __init__(self, terms: Sequence[Term], table: Table, costs: Costs) -> None:
+    def __init__(self, terms: Sequence[Term], table: SampleTable, costs: Costs) -> None:
         self._table = table
         self._costs = costs
         self._sums = {sort: Sums(sort) for sort in (Sort.INT32, Sort.INT64)}
         self._parts: dict[Sort, list[Term]] = {}
-        self._matrices: dict[Sort, tuple[Vector, Vector]] = {}
+        self._matrices: dict[Sort, tuple[Array, Array]] = {}
         numbers = (abs(t.payload) for t in terms if t.op is Op.CONST and t.sort in self._sums)
         self._constants = [n for n in dict.fromkeys(numbers) if 1 < n < 1 << 20][:_MAX_CONSTANTS]
         distinct: dict[tuple[Sort, bytes], Term] = {}
@@ -42,7 +42,7 @@ class Guesser:
             prices = np.array([costs(part) for part in parts])
             self._matrices[sort] = np.stack([table[part] for part in parts]), prices
 
-    def guesses(self, target: Term, care: Vector) -> list[Term]:
+    def guesses(self, target: Term, care: Array) -> list[Term]:
         """Return terms that cost less than ``target`` and agree with it where ``care`` is true."""
         values = self._table[target][care]
         found: list[Term] = []
@@ -52,7 +52,7 @@ class Guesser:
         cheaper = [term for term in found if self._costs(term) < self._costs(target)]
         return sorted(dict.fromkeys(cheaper), key=self._costs)
 
-    def _all(self, target: Term, values: Vector, care: Vector) -> Iterator[Term]:
+    def _all(self, target: Term, values: Array, care: Array) -> Iterator[Term]:
         sort, price = target.sort, self._costs(target)
         if (values == values[0]).all():
             yield const(sort.wrap(int(values[0])) if sort.wraps else values[0].item(), sort)
@@ -73,7 +73,7 @@ class Guesser:
                 yield from _divisions(sums, parts, matrix, values, self._constants)
                 yield from _extremes(sums, parts, matrix, values)
 
-    def _cheaper(self, sort: Sort, price: float, care: Vector) -> tuple[list[Term], Vector]:
+    def _cheaper(self, sort: Sort, price: float, care: Array) -> tuple[list[Term], Array]:
         if sort not in self._matrices:
             return [], np.empty((0, care.sum()))
         matrix, prices = self._matrices[sort]
@@ -81,11 +81,11 @@ class Guesser:
         return self._parts[sort][:count], matrix[:count] if care.all() else matrix[:count, care]
 
 
-def _first(hits: Vector) -> list[int]:
+def _first(hits: Array) -> list[int]:
     return list(hits.nonzero()[0][:_PER_SHAPE].tolist())
 
 
-def _first_pairs(hits: Vector) -> list[tuple[int, int]]:
+def _first_pairs(hits: Array) -> list[tuple[int, int]]:
     """Return the hits among the cheapest parts."""
     rows, columns = hits.nonzero()
     return sorted(zip(rows.tolist(), columns.tolist(), strict=True), key=sum)[:_PER_SHAPE]
@@ -99,7 +99,7 @@ def _combination(sums: Sums, constant: int, *parts: tuple[Term, int]) -> Sum:
 
 
 def _linear(
-    sums: Sums, parts: list[Term], matrix: Vector, values: Vector, constants: list[int]
+    sums: Sums, parts: list[Term], matrix: Array, values: Array, constants: list[int]
 ) -> Iterator[Term]:
     """Guess ``k*p + c`` and ``k*p + m*q + c`` by a hash that is linear and ignores constants."""
     weights = np.arange(len(values)) ** 3 % 8191
@@ -119,12 +119,12 @@ def _linear(
             yield sums.write(_combination(sums, offset, (parts[i], k), (parts[j], m)))
 
 
-def _constant(values: Vector) -> int | None:
+def _constant(values: Array) -> int | None:
     return int(values[0]) if (values == values[0]).all() else None
 
 
 def _divisions(
-    sums: Sums, parts: list[Term], matrix: Vector, values: Vector, constants: list[int]
+    sums: Sums, parts: list[Term], matrix: Array, values: Array, constants: list[int]
 ) -> Iterator[Term]:
     """Guess ``(p + k)/c`` and ``(p + k) % c + m``."""
     low, high = int(values.min()), int(values.max())
@@ -143,7 +143,7 @@ def _divisions(
             yield sums.write(shift({apply(Op.MOD, dividend, sums.number(c)): 1}, low))
 
 
-def _extremes(sums: Sums, parts: list[Term], matrix: Vector, values: Vector) -> Iterator[Term]:
+def _extremes(sums: Sums, parts: list[Term], matrix: Array, values: Array) -> Iterator[Term]:
     """Guess the min or max of two arms, each a constant or ``c + p`` or ``c - p``."""
     arms = np.concatenate(
         [np.zeros_like(matrix[:1]), np.stack([matrix, -matrix], 1).reshape(-1, len(values))]
@@ -160,7 +160,7 @@ def _extremes(sums: Sums, parts: list[Term], matrix: Vector, values: Vector) -> 
             yield apply(op, *map(sums.write, chosen))
 
 
-def _comparisons(sums: Sums, parts: list[Term], matrix: Vector, truths: Vector) -> Iterator[Term]:
+def _comparisons(sums: Sums, parts: list[Term], matrix: Array, truths: Array) -> Iterator[Term]:
     """Guess that ``p``, ``p - q`` or ``p + q`` is below, above, at or not at a constant."""
     padded = np.concatenate([np.zeros_like(matrix[:1]), matrix])
     sides = padded[:, truths], padded[:, ~truths]
@@ -180,7 +180,7 @@ def _comparisons(sums: Sums, parts: list[Term], matrix: Vector, truths: Vector) 
         yield from islice((term for term in found if term is not None), _PER_SHAPE)
 
 
-def _separating(sums: Sums, total: Sum, if_true: Vector, if_false: Vector) -> Term | None:
+def _separating(sums: Sums, total: Sum, if_true: Array, if_false: Array) -> Term | None:
     """Return a comparison of ``total`` with a constant, if the samples leave no doubt of which."""
     for sign in (1, -1):
         last, first = int((sign * if_true).max()), int((sign * if_false).min())

@@ -2,17 +2,16 @@
 
 from factfold.ir import Op, Sort, Term, postorder, substitute
 
+from ..egraph.congruence import chain
+from ..egraph.costs import Costs
+from ..egraph.extraction import EGraphSnapshot
+from ..egraph.saturation import saturate
 from ..rules.rule import Rule
-from .congruence import chain
-from .costs import Costs
 from .effort import Effort
-from .egraph import Limits, saturate
-from .extraction import EGraphSnapshot
-from .judge import Judge
 from .polynomials import equal_forms, equations_among, polynomial_parts
-from .rewriter import Rewriter, is_undefined
-from .rulebook import rulebook_for
-from .steps import Change, Journal, replace_at, spine
+from .prover_budget import ProverBudget
+from .rewriter import Rewriter, is_undefined, rulebook_for
+from .steps import Journal, Replacement, replace_at, spine
 
 LARGE = 2_000
 """With more distinct nodes than this, the bottom-up pass does only its cheapest work."""
@@ -28,7 +27,7 @@ class Pipeline:
     def __init__(
         self,
         term: Term,
-        judge: Judge,
+        prover: ProverBudget,
         effort: Effort,
         rules: tuple[Rule, ...],
         costs: Costs,
@@ -37,32 +36,34 @@ class Pipeline:
         self.stop_reason = "effort"
         self.snapshot: EGraphSnapshot | None = None
         self._input = term
-        self._judge = judge
+        self._prover = prover
         self._effort = effort
         self._costs = costs
         self._journal = journal
         nodes = postorder(term)
         sorts = frozenset({Sort.BOOL, *(node.sort for node in nodes)})
-        self._rules = rulebook_for(rules, sorts, tuple(costs.weights.items()), judge.facts.wrapping)
+        self._rules = rulebook_for(
+            rules, sorts, tuple(costs.weights.items()), prover.facts.wrapping
+        )
         used = {node.op for node in nodes if node.sort.is_int}
         floor = not used & {Op.DIV, Op.MOD} and bool(used & {Op.FLOOR_DIV, Op.FLOOR_MOD})
         depth = effort.depth if len(nodes) <= LARGE else 0
-        self._rewriter = Rewriter(self._rules, costs, judge, depth, floor)
+        self._rewriter = Rewriter(self._rules, costs, prover, depth, floor)
 
     def run(self) -> Term:
         """Return the cheapest term found."""
         effort, term = self._effort, self._normalize(self._input)
         if effort.pieces and (effort.polynomials or effort.failed_guesses or effort.iterations):
             term = self._search_pieces(term)
-        if term.sort is Sort.BOOL and term.args and (change := self._judge.decider.decide(term)):
+        if term.sort is Sort.BOOL and term.args and (change := self._prover.decider.decide(term)):
             term = self._record("normalize", change, change.new)
         if self._is_minimal(term):
             self.stop_reason = "minimal"
-        elif self._judge.expired():
+        elif self._prover.expired():
             self.stop_reason = "time limit"
         return term
 
-    def _record(self, stage: str, change: Change, term: Term) -> Term:
+    def _record(self, stage: str, change: Replacement, term: Term) -> Term:
         if self._journal:
             self._journal.record(stage, change, lambda: term)
         return term
@@ -104,39 +105,41 @@ class Pipeline:
 
     def _search(self, term: Term, original: Term) -> Term:
         term = self._shrink(self._use_sympy(term), original)
-        if self._effort.iterations and not self._is_minimal(term) and not self._judge.expired():
+        if self._effort.iterations and not self._is_minimal(term) and not self._prover.expired():
             saturated = self._saturate(term, original)
             if saturated is not term:
                 term = self._shrink(self._normalize(saturated), original)
         return term
 
     def _use_sympy(self, term: Term) -> Term:
-        equations = equations_among(self._judge.conditions)
+        equations = equations_among(self._prover.conditions)
         tried: set[Term] = set()
         for _ in range(self._effort.polynomials):
             fresh = (found for found in polynomial_parts(term, equations) if found[0] not in tried)
             part, related = next(fresh, (None, []))
-            if part is None or self._judge.expired():
+            if part is None or self._prover.expired():
                 break
             tried.add(part)
             forms = dict.fromkeys(map(self._rewriter.rewrite, equal_forms(part, related)))
             for new in sorted(forms, key=self._costs):
                 changed = substitute(term, {part: new})
-                if not self._improves(changed, term) or not self._judge.admits(part, new):
+                if not self._improves(changed, term) or not self._prover.admits(part, new):
                     continue
-                if proof := self._judge.equal(part, new):
+                if proof := self._prover.equal(part, new):
                     tried.add(new)
-                    self._record("sympy", Change(part, new, proof=proof), changed)
+                    self._record("sympy", Replacement(part, new, proof=proof), changed)
                     term = self._normalize(changed)
                     break
         return term
 
     def _shrink(self, term: Term, original: Term) -> Term:
-        if not self._effort.failed_guesses or not term.args or self._judge.expired():
+        if not self._effort.failed_guesses or not term.args or self._prover.expired():
             return term
         from .shrinking import Shrinker
 
-        shrinker = Shrinker([term, original], self._judge, self._costs, self._effort.failed_guesses)
+        shrinker = Shrinker(
+            [term, original], self._prover, self._costs, self._effort.failed_guesses
+        )
         while term.args and (found := shrinker.shrink(term)):
             path, change = found
             changed = replace_at(term, path, change.new)
@@ -146,16 +149,22 @@ class Pipeline:
         return term
 
     def _saturate(self, term: Term, original: Term) -> Term:
-        judge, trace = self._judge, self._journal is not None
-        limits = Limits(self._effort.iterations, self._effort.nodes, judge.expired)
+        prover, trace = self._prover, self._journal is not None
+        sizes = {"iterations": self._effort.iterations, "nodes": self._effort.nodes}
         seeds = list(dict.fromkeys([term, original]))
         found = saturate(
-            seeds, self._rules.instances, self._costs, judge.holds, limits, trace=trace
+            seeds,
+            self._rules.instances,
+            self._costs,
+            prover.holds,
+            prover.limits,
+            **sizes,
+            trace=trace,
         )
-        self.stop_reason, self.snapshot = found.stop_reason, found.snapshot
-        if not self._improves(found.best, term) or not judge.admits(term, found.best):
+        self.stop_reason, self.snapshot = found.stop_reason.replace("_", " "), found.snapshot
+        if not self._improves(found.best, term) or not prover.admits(term, found.best):
             return term
         for path, new, equation in chain(term, found.best, found.equations) if trace else ():
-            change = Change(spine(term, path)[-1], new, equation.rule, reason=_SEEDS_EQUAL)
+            change = Replacement(spine(term, path)[-1], new, equation.rule, reason=_SEEDS_EQUAL)
             term = self._record("egglog", change, replace_at(term, path, new))
         return found.best

@@ -4,14 +4,27 @@ SymPy sees only its own sparse polynomials over opaque symbols, never a division
 remainder. What comes back is a guess, which the caller proves.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-from factfold.ir import DIVISIONS, Op, Term, apply, postorder
+from factfold.ir import (
+    DIVISIONS,
+    INDEX_SORTS,
+    RING_OPS,
+    Op,
+    Term,
+    add,
+    apply,
+    conjuncts,
+    expand,
+    postorder,
+    ring_region,
+)
 
-from .sums import INDEX_SORTS, REMAINDERS, RING_OPS, Sum, Sums, add
+from .sums import REMAINDERS, Sum, Sums
 
 _MAX_MONOMIALS = 256
 _MAX_FACTORED = 24  # Factoring cannot be interrupted for long, but it can take long.
@@ -23,38 +36,21 @@ def _is_product(term: Term) -> bool:
     return term.op is Op.MUL and all(arg.op is not Op.CONST for arg in term.args)
 
 
-def _region(*roots: Term) -> list[Term]:
-    """Return the ring operations at the top of some terms and their operands, operands first."""
-    inside = set(roots)
-    nodes = postorder(*roots)
-    for node in reversed(nodes):
-        if node in inside and node.op in RING_OPS:
-            inside.update(node.args)
-    return [node for node in nodes if node in inside]
-
-
 def equations_among(facts: Sequence[Term]) -> list[Term]:
     """Return, as terms that are zero, the facts that equate indices."""
-    found, seen, pending = [], set(), list(reversed(facts))
-    while pending:
-        if (fact := pending.pop()) not in seen:
-            seen.add(fact)
-            if fact.op is Op.AND:
-                pending += reversed(fact.args)
-            elif fact.op is Op.EQ and fact.args[0].sort in INDEX_SORTS:
-                found.append(fact.args[0] - fact.args[1])
-    return found
+    equal = (fact.args for fact in conjuncts(facts) if fact.op is Op.EQ)
+    return [left - right for left, right in equal if left.sort in INDEX_SORTS]
 
 
 def polynomial_parts(term: Term, equations: Sequence[Term]) -> Iterator[tuple[Term, list[Term]]]:
     """Yield the subterms on which polynomial algebra may gain, each with the equations about it."""
     nodes = postorder(term)
     outermost = {term, *(arg for node in nodes if node.op not in RING_OPS for arg in node.args)}
-    regions = [(equation, _region(equation)) for equation in equations]
+    regions = [(equation, ring_region(equation)) for equation in equations]
     for node in nodes:
         divides = node.op in DIVISIONS and node.args[1].op is not Op.CONST
         if node.sort in INDEX_SORTS and (divides or (node.op in RING_OPS and node in outermost)):
-            region = _region(*node.args) if divides else _region(node)
+            region = ring_region(*node.args) if divides else ring_region(node)
             symbols = {part for part in region if part.op not in (*RING_OPS, Op.CONST)}
             related = [pair for pair in regions if len(symbols.intersection(pair[1])) > 1]
             parts = [*region, *(part for _, other in related for part in other)]
@@ -92,22 +88,23 @@ class _Ring:
         from sympy import ZZ
         from sympy.polys.rings import PolyRing
 
-        nodes = _region(*terms)
+        nodes = ring_region(*terms)
         self._sums = Sums(terms[0].sort)
         self._symbols = [node for node in nodes if node.op not in (*RING_OPS, Op.CONST)]
         if not 0 < len(self._symbols) <= _MAX_SYMBOLS:
             raise OverflowError
         ring = PolyRing([f"s{place}" for place in range(len(self._symbols))], ZZ)
-        self.read: dict[Term, Any] = dict(zip(self._symbols, ring.gens, strict=True))
-        for node in nodes:
-            if node.op is Op.CONST:
-                self.read[node] = ring(node.payload)
-            elif node.op in RING_OPS:
-                a, b = (self.read[arg] for arg in node.args)
-                value = a * b if node.op is Op.MUL else a + b if node.op is Op.ADD else a - b
-                if len(value) > _MAX_MONOMIALS or max(map(sum, value), default=0) > _MAX_DEGREE:
-                    raise OverflowError
-                self.read[node] = value
+        place = {symbol: index for index, symbol in enumerate(self._symbols)}
+        expanded = expand(terms, lambda atom: place.get(atom, -1), _MAX_MONOMIALS * _MAX_DEGREE)
+        self.read: dict[Term, Any] = {}
+        for term in terms:
+            monomials = expanded[term]
+            if len(monomials) > _MAX_MONOMIALS or any(
+                len(atoms) > _MAX_DEGREE or not place.keys() >= set(atoms) for atoms in monomials
+            ):
+                raise OverflowError
+            powers = ((Counter(atoms), k) for atoms, k in monomials.items())
+            self.read[term] = ring({tuple(power[s] for s in place): k for power, k in powers})
 
     def forms(self, polynomial: Any) -> list[Term]:
         """Return the polynomial expanded and, if it has factors, factored."""

@@ -1,27 +1,44 @@
 """The bottom-up pass: constants are folded, rules that lower the cost applied, sums arranged."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from factfold.ir import (
     COMPARISONS,
+    INDEX_SORTS,
+    RING_OPS,
     EvaluationError,
     Op,
+    Sort,
     Term,
+    add,
     apply,
+    fold,
     postorder,
     rebuild,
     substitute,
 )
 
-from ..rules.matching import fold_constants
+from ..egraph.costs import Costs
+from ..rules.matching import (
+    Instance,
+    claimed_sorts,
+    commutes,
+    constant_parts,
+    fold_constants,
+    instance_of,
+    is_constant_variable,
+)
+from ..rules.rule import Rule
+from ..rules.shipped import holds_when_wrapping, shipped_rules
 from .arrangement import Arranger, positive_divisor
-from .costs import Costs
-from .judge import Judge
-from .rulebook import Rulebook
-from .steps import Change, Journal
-from .sums import INDEX_SORTS, RING_OPS, Sum, add, shift
+from .prover_budget import ProverBudget
+from .steps import Journal, Replacement
+from .sums import Sum, shift
 
 _ARRANGED = (*RING_OPS, Op.MIN, Op.MAX, Op.SELECT)
 _AS_FLOOR = {Op.DIV: Op.FLOOR_DIV, Op.MOD: Op.FLOOR_MOD}
@@ -38,16 +55,16 @@ class Rewriter:
     """
 
     def __init__(
-        self, rules: Rulebook, costs: Costs, judge: Judge, depth: int, floor: bool
+        self, rules: Rulebook, costs: Costs, prover: ProverBudget, depth: int, floor: bool
     ) -> None:
         self._rules = rules
         self._costs = costs
-        self._judge = judge
-        self._constrained = set(postorder(*judge.conditions))
+        self._prover = prover
+        self._constrained = set(postorder(*prover.conditions))
         self._depth = depth
         self._floor = floor
         self._arrangers = {sort: Arranger(sort, costs, floor=floor) for sort in INDEX_SORTS}
-        self._changes: dict[Hashable, list[Change]] = {}
+        self._changes: dict[Hashable, list[Replacement]] = {}
 
     def rewrite(self, term: Term, journal: Journal | None = None) -> Term:
         """Return a term that equals ``term``."""
@@ -56,13 +73,13 @@ class Rewriter:
         in_sums = {arg for node in nodes if node.op in RING_OPS for arg in node.args}
         done: dict[Term, Term] = {}
         for node in nodes:
-            if self._judge.expired():
+            if self._prover.expired():
                 return substitute(term, done)
             done[node] = new = rebuild(node, [done[arg] for arg in node.args])
             if new is not node and is_undefined(new):
                 done[node] = node  # Its operands stay as they were, rather than overflow.
                 if journal:
-                    undone = Change(new, node, reason="undone: the constants overflow")
+                    undone = Replacement(new, node, reason="undone: the constants overflow")
                     journal.record("normalize", undone, lambda: substitute(term, done))
             elif node.args or (node in self._constrained and node.op is not Op.CONST):
                 waits = node in in_sums and uses[node] == 1 and node.op in RING_OPS
@@ -77,11 +94,11 @@ class Rewriter:
                 self._arrangers[node.sort].sums.read(done[node])  # So that it never recurses far.
         return done[term]
 
-    def _improvements(self, term: Term, waits: bool) -> Iterator[Change]:
+    def _improvements(self, term: Term, waits: bool) -> Iterator[Replacement]:
         for _ in range(_MAX_RULES_A_NODE):
             with suppress(EvaluationError):
                 if (value := fold_constants(term)) is not term:
-                    yield Change(term, value)
+                    yield Replacement(term, value)
                     return
             if (change := self._by_rule(term)) is None:
                 break
@@ -92,12 +109,12 @@ class Rewriter:
             term = change.new
         if not waits and term.op is not Op.CONST and self._costs(term) <= _DECIDED_COST:
             arranger = self._arrangers.get(term.sort)
-            change = self._judge.decider.decide(term, arranger.sums if arranger else None)
+            change = self._prover.decider.decide(term, arranger.sums if arranger else None)
             if change and self._costs(change.new) <= self._costs(term):
-                if self._judge.admits(term, change.new):
+                if self._prover.admits(term, change.new):
                     yield change
 
-    def _by_arranging(self, term: Term) -> Change | None:
+    def _by_arranging(self, term: Term) -> Replacement | None:
         try:
             new = self._arranged(term)
         except OverflowError:
@@ -107,18 +124,22 @@ class Rewriter:
         # A tie is worth its proof only in a small term, where one spelling helps later matches.
         if new is term or gain < 0 or (gain == 0 and price > _DEFERRED_COST):
             return None
-        proof = self._judge.identical(term, new, with_z3=gain > 0)
-        return Change(term, new, proof=proof) if proof and self._judge.admits(term, new) else None
+        proof = self._prover.identical(term, new, with_z3=gain > 0)
+        return (
+            Replacement(term, new, proof=proof)
+            if proof and self._prover.admits(term, new)
+            else None
+        )
 
-    def _by_rule(self, term: Term) -> Change | None:
+    def _by_rule(self, term: Term) -> Replacement | None:
         for instance, always_cheaper in self._rules.candidates(term):
             for binding in instance.matches(term):
                 new = instance.folded_result(binding)
                 if new is not None and (always_cheaper or self._costs(new) < self._costs(term)):
-                    if instance.allows(binding, self._judge.holds) and self._judge.admits(
+                    if instance.allows(binding, self._prover.holds) and self._prover.admits(
                         term, new
                     ):
-                        return Change(term, new, instance.rule)
+                        return Replacement(term, new, instance.rule)
         return None
 
     def _arranged(self, term: Term) -> Term:
@@ -167,3 +188,70 @@ def is_undefined(term: Term) -> bool:
     except EvaluationError:
         return True
     return False
+
+
+class Rulebook:
+    """The instances of some rules, and those among them that are worth trying at a node."""
+
+    def __init__(self, instances: tuple[Instance, ...], weights: Mapping[Op, float]) -> None:
+        self.instances = instances
+        self._reducing: dict[Op, list[tuple[Instance, bool]]] = {}
+        self._by_shape: dict[Hashable, list[tuple[Instance, bool]]] = {}
+        for instance in instances:
+            saved = _tally(instance.pattern, ())
+            saved.subtract(_tally(instance.result, constant_parts(instance.result)))
+            dropped = [count for item, count in saved.items() if isinstance(item, Term)]
+            gain = sum(
+                weights[op] * saved[op] for op in saved if isinstance(op, Op) and op in weights
+            )
+            if gain > 0 or max(dropped, default=0) > 0:
+                always_cheaper = gain > 0 and min(dropped, default=0) >= 0
+                entries = self._reducing.setdefault(instance.pattern.op, [])
+                entries.append((instance, always_cheaper))
+
+    def candidates(self, term: Term) -> list[tuple[Instance, bool]]:
+        """Return the rules that may match ``term`` and lower its cost, and whether each must."""
+        shape = (term.op, term.sort, *[arg.op for arg in term.args])
+        if shape not in self._by_shape:
+            entries = self._reducing.get(term.op, ())
+            self._by_shape[shape] = [entry for entry in entries if _fits(entry[0].pattern, term)]
+        return self._by_shape[shape]
+
+
+@lru_cache(maxsize=64)
+def rulebook_for(
+    extra: tuple[Rule, ...],
+    sorts: frozenset[Sort],
+    weights: tuple[tuple[Op, float], ...],
+    wrapping: bool,
+) -> Rulebook:
+    """Return the shipped and the extra rules that can match a term made of ``sorts``."""
+    shipped = (rule for rule in shipped_rules() if not wrapping or holds_when_wrapping(rule))
+    instances = (
+        instance_of(rule, sort) for rule in (*extra, *shipped) for sort in claimed_sorts(rule)
+    )
+    return Rulebook(tuple(each for each in instances if each.sorts <= sorts), dict(weights))
+
+
+def _tally(part: Term, computed: Sequence[Term]) -> Counter[Op | Term]:
+    """Count a pattern's operators and constants by kind, and its other variables one by one."""
+    constants = set(computed)
+
+    def visit(node: Term, operands: list[Counter[Op | Term]]) -> Counter[Op | Term]:
+        if node in constants or is_constant_variable(node):
+            return Counter([Op.CONST])
+        return sum(operands, Counter([node if node.op is Op.VAR else node.op]))
+
+    return fold(part, visit)
+
+
+def _fits(pattern: Term, term: Term) -> bool:
+    """Tell whether a pattern may match the terms with this one's type and operands' operators."""
+    if pattern.sort is not term.sort or len(pattern.args) != len(term.args):
+        return False
+    needed = [Op.CONST if is_constant_variable(arg) else arg.op for arg in pattern.args]
+    orders = (term.args, term.args[::-1]) if commutes(pattern) else (term.args,)
+    return any(
+        all(op in (Op.VAR, arg.op) for op, arg in zip(needed, order, strict=True))
+        for order in orders
+    )

@@ -1,8 +1,6 @@
 """Which operations can fail when they run, and what keeps a rewrite from adding one."""
 
-from factfold.ir import Op, Sort, Term, postorder
-
-from .sums import INDEX_SORTS, RING_OPS
+from factfold.ir import INDEX_SORTS, RING_OPS, Op, Sort, Term, postorder
 
 _OVERFLOWING = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOOR_DIV, Op.TRUNC_DIV})
 

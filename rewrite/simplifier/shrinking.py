@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factfold.ir import Op, Sort, Term, const, postorder
+from factfold.ir import Array, Op, Sort, Term, const, postorder
+from factfold.solver import draw
 
-from .costs import Costs
+from ..egraph.costs import Costs
 from .guesses import Guesser
-from .judge import Judge
+from .prover_budget import ProverBudget
 from .safety import can_fail
-from .samples import Vector, draw
-from .steps import Change, Path, replace_at
+from .steps import Path, Replacement, replace_at
 
 
 class _Site(NamedTuple):
@@ -21,7 +21,7 @@ class _Site(NamedTuple):
     term: Term
     path: Path
     conditions: tuple[Term, ...]
-    care: Vector
+    care: Array
     parent: "_Site | None"
 
 
@@ -34,21 +34,23 @@ class _Guess(NamedTuple):
 class Shrinker:
     """Finds proved replacements in terms made of the variables of ``variants`` and the facts."""
 
-    def __init__(self, variants: Sequence[Term], judge: Judge, costs: Costs, failures: int) -> None:
-        self._judge = judge
+    def __init__(
+        self, variants: Sequence[Term], prover: ProverBudget, costs: Costs, failures: int
+    ) -> None:
+        self._prover = prover
         self._costs = costs
         self._failures_left = failures
-        self._known = postorder(*variants, *judge.conditions)
+        self._known = postorder(*variants, *prover.conditions)
         self._too_hard: set[Term] = set()
         self._refuted: set[tuple[Term, Term]] = set()
         with np.errstate(all="ignore"):
-            self._table = draw(variants, judge.facts, judge.conditions)
+            self._table = draw(variants, prover.conditions, prover.facts.samples)
 
-    def shrink(self, term: Term) -> tuple[Path, Change] | None:
+    def shrink(self, term: Term) -> tuple[Path, Replacement] | None:
         """Return the best replacement that is proved, unless too many guesses fail first."""
         with np.errstate(all="ignore"):
             guesses = self._guesses(term) if len(self._table.salts) else iter(())
-            while self._failures_left and not self._judge.expired():
+            while self._failures_left and not self._prover.expired():
                 if (guess := next(guesses, None)) is None:
                     break
                 _, site, new = guess
@@ -56,11 +58,11 @@ class Shrinker:
                     continue
                 if not self._agrees(site, self._table[new]):
                     continue
-                if not self._judge.admits(site.term, new, may_narrow=True):
+                if not self._prover.admits(site.term, new, may_narrow=True):
                     self._refuted.add((site.term, new))
                     continue
-                if proof := self._judge.equal(site.term, new, site.conditions):
-                    return site.path, Change(site.term, new, proof=proof)
+                if proof := self._prover.equal(site.term, new, site.conditions):
+                    return site.path, Replacement(site.term, new, proof=proof)
                 self._failures_left -= 1
                 if proof.counterexample is None:
                     self._too_hard.add(site.term)  # Other guesses at it would fare no better.
@@ -70,7 +72,7 @@ class Shrinker:
                     guesses = self._guesses(term)
         return None
 
-    def _agrees(self, site: _Site, values: Vector) -> bool:
+    def _agrees(self, site: _Site, values: Array) -> bool:
         return not ((values != self._table[site.term]) & site.care).any()
 
     def _guesses(self, term: Term) -> Iterator[_Guess]:
@@ -96,7 +98,7 @@ class Shrinker:
             for place, arg in enumerate(site.term.args):
                 if arg.args:
                     conditions, care = site.conditions, site.care
-                    if self._judge.safe and can_fail(site.term):
+                    if self._prover.safe and can_fail(site.term):
                         # An arm that is not taken is still evaluated, so its operands matter.
                         conditions, care = (), sites[0].care
                     if (condition := _condition(site.term, place)) is not None:

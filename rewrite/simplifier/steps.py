@@ -7,8 +7,8 @@ from typing import NamedTuple
 from factfold.ir import Displayable, Term, abbreviate, rebuild, substitute
 from factfold.solver import Proof
 
+from ..egraph.extraction import EGraphSnapshot
 from ..rules.rule import Rule
-from .extraction import EGraphSnapshot
 
 Path = tuple[int, ...]
 """The places of the operands that lead from a term down to one of its subterms."""
@@ -16,7 +16,7 @@ Path = tuple[int, ...]
 _STEPS_SHOWN = 40
 
 
-class Change(NamedTuple):
+class Replacement(NamedTuple):
     """``old`` equals ``new``, by a rule, by a proof, or else for the ``reason`` given."""
 
     old: Term
@@ -87,7 +87,7 @@ class Journal:
         """While one piece is searched: the whole, its finished pieces, and that piece."""
         self._with_terms = with_terms
 
-    def record(self, stage: str, change: Change, after: Callable[[], Term]) -> None:
+    def record(self, stage: str, change: Replacement, after: Callable[[], Term]) -> None:
         old, new, rule, proof, reason = change
         reason = rule.name if rule else f"proved by {proof.tier}" if proof else reason
         term = after() if self._with_terms else None

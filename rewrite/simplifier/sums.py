@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from math import gcd
 from typing import TypeAlias
 
-from factfold.ir import Op, Sort, Term, apply, const
+from factfold.ir import RING_OPS, Op, Sort, Term, add, apply, const, scale
 
 Sum: TypeAlias = dict[Term | None, int]
 """Coefficients other than zero. That of None is the constant. Sums are never changed."""
@@ -16,22 +16,11 @@ Sum: TypeAlias = dict[Term | None, int]
 _Piece: TypeAlias = tuple[bool, Term]
 """Whether a term is added or subtracted, and the term."""
 
-INDEX_SORTS = (Sort.INT32, Sort.INT64)
-RING_OPS = (Op.ADD, Op.SUB, Op.MUL)
+
 REMAINDERS = (Op.MOD, Op.FLOOR_MOD, Op.TRUNC_MOD)
 
 _MAX_WIDTH = 32  # A wider sum counts as one operand, which keeps long chains linear in time.
 _FLIPPED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.EQ: Op.EQ, Op.NE: Op.NE}
-
-
-def add(left: Sum, right: Sum, factor: int = 1) -> Sum:
-    """Return ``left + factor*right``."""
-    total = left | {term: left.get(term, 0) + factor * k for term, k in right.items()}
-    return {term: k for term, k in total.items() if k}
-
-
-def scale(total: Sum, factor: int) -> Sum:
-    return {term: k * factor for term, k in total.items()} if factor else {}
 
 
 def shift(total: Sum, amount: int) -> Sum:

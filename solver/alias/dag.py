@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from threading import RLock
@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from factfold.ir import Displayable, UsageError
 
-from .walks import closed_cycles, spread
-
 if TYPE_CHECKING:
     from pyroaring import FrozenBitMap
 
 _CHANGING = RLock()  # One lock for all graphs, so that each of them pickles.
+
+Edges = Mapping[int, Sequence[int]]
 
 
 class Element:
@@ -305,3 +305,36 @@ def _twins(points_to: dict[int, list[int]]) -> dict[int, int]:
 
 def _pairs(edges: dict[int, list[int]]) -> tuple[tuple[int, int], ...]:
     return tuple(sorted({(source, sink) for source, sinks in edges.items() for sink in sinks}))
+
+
+def spread(starts: Iterable[int], seen: set[int], *edges: Edges) -> list[int]:
+    """Add to ``seen`` all that ``starts`` lead to, and return what was added.
+
+    The walk stops at what was seen before, so all calls on one set take linear time together.
+    """
+    added = []
+    pending = list(starts)
+    while pending:
+        vertex = pending.pop()
+        if vertex not in seen:
+            seen.add(vertex)
+            added.append(vertex)
+            for successors in edges:
+                pending += successors.get(vertex, ())
+    return added
+
+
+def closed_cycles(forward: Edges, backward: Edges) -> list[list[int]]:
+    """The strongly connected components that have edges, none of which leads out."""
+    settled: set[int] = set()
+    spread((vertex for vertex in backward if vertex not in forward), settled, backward)
+    seen = set(settled)
+    roots = [
+        vertex for vertex in forward if vertex not in seen and spread([vertex], seen, backward)
+    ]
+    # Whatever a root leads to outside its own component was found from a later root.
+    return [
+        sorted(spread([root], set(), forward))
+        for root in reversed(roots)
+        if spread([root], settled, backward)
+    ]

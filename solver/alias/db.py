@@ -13,10 +13,10 @@ from factfold.ir import (
     Node,
     TensorType,
     Term,
+    Trait,
     UsageError,
     Value,
     ValueRef,
-    is_built_in,
     read_facts,
     require_graph,
     walk,
@@ -174,8 +174,8 @@ class AliasDb(Displayable):
         if not written.intersect(self._effects_of(other)[0]):
             return False
         # Unknown code is not confined to its arguments, and an update ends a whole version.
-        if is_built_in(writer, "update") or any(
-            is_built_in(n, "call") for n in walk([writer, other])
+        if writer.has(Trait.UPDATE) or any(
+            n.has(Trait.UNKNOWN_CODE) for n in walk([writer, other])
         ):
             return True
         targets = [value for inner in walk([writer]) for value in self._written_by(inner)]
@@ -233,7 +233,7 @@ class AliasDb(Displayable):
 
     @cached_property
     def _visible(self) -> FrozenBitMap:
-        state = [node.outputs[0] for node in self.graph.nodes if is_built_in(node, "persistent")]
+        state = [node.outputs[0] for node in self.graph.nodes if node.has(Trait.PERSISTENT)]
         visible = self._flow.indices([*self.graph.inputs, *state, *self.graph.outputs])
         return self.dag.reach_of_all(visible)
 

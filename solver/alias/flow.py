@@ -12,10 +12,10 @@ from factfold.ir import (
     Node,
     ObjectType,
     TensorType,
+    Trait,
     TupleType,
     Value,
     ValueType,
-    is_built_in,
 )
 
 from .dag import Element, MemoryDAGBuilder, bit_set
@@ -27,12 +27,12 @@ TENSOR = "tensor"
 _PLAIN = Annotation()
 
 
-class Scope(NamedTuple):
+class BlockScope(NamedTuple):
     """The block at position ``branch`` of ``node``, which lies in ``outer``."""
 
     node: Node
     branch: int
-    outer: Scope | None
+    outer: BlockScope | None
 
 
 class _Effects(NamedTuple):
@@ -40,7 +40,7 @@ class _Effects(NamedTuple):
 
     writes: bool
     escaping: list[int]
-    strays: list[int]
+    may_alias_wildcard: list[int]
     sources: list[tuple[int, tuple[int, ...]]]
 
     @staticmethod
@@ -53,7 +53,7 @@ class _Effects(NamedTuple):
         )
 
 
-def enclosing(scope: Scope | None) -> Iterator[Scope]:
+def enclosing(scope: BlockScope | None) -> Iterator[BlockScope]:
     """Yield a scope and those around it, innermost first."""
     while scope is not None:
         yield scope
@@ -83,9 +83,9 @@ class Flow:
         self.elements: dict[str, Element] = {}
         self.sources: dict[str, tuple[Value, ...]] = {}
         """What a value points to: first and second branch, or initial and next for a loop."""
-        self.strays: set[str] = set()
+        self.may_alias_wildcard: set[str] = set()
         """The values that may be any escaped value of their kind."""
-        self.scopes: dict[str, Scope] = {}
+        self.scopes: dict[str, BlockScope] = {}
         """The block of each node that is not at the top level."""
         self.writers: list[Node] = []
         self.escapers: list[Node] = []
@@ -121,14 +121,14 @@ class Flow:
         shallow: list[Value] = []
         deep: list[Value] = []
         for node in nodes:
-            stores = is_built_in(node, "list_set") or is_built_in(node, "list_append")
+            stores = node.has(Trait.STORES_ITEM)
             for value in targets_of(node):
                 # Any other operator that writes a container may write its items.
                 (shallow if stores or isinstance(value.type, TensorType) else deep).append(value)
         dag = self.dag
         written = dag.locations_of_all(self.indices(shallow)) | dag.reach_of_all(self.indices(deep))
         # All that unknown code can reach has escaped, also what it kept from an earlier call.
-        is_unknown = any(is_built_in(node, "call") for node in nodes)
+        is_unknown = any(node.has(Trait.UNKNOWN_CODE) for node in nodes)
         return written | self.wildcard_bits if is_unknown else written
 
     def indices(self, values: Sequence[Value]) -> list[int]:
@@ -146,7 +146,7 @@ class Flow:
                 self._enter(node)
                 compound.append(node)
             elif node.operator.external:
-                if is_built_in(node, "input"):
+                if node.has(Trait.INPUT):
                     self._stray(node.outputs[0])
             else:
                 self._annotate(node)
@@ -188,7 +188,7 @@ class Flow:
         """Whether a list is made only to hand its items to one operator that just reads them."""
         producer, users = self.graph.producer(value), self.graph.users(value)
         return (
-            is_built_in(producer, "list")
+            producer.has(Trait.MAKES_LIST)
             and len(users) == 1
             and users[0].operator.annotation == _PLAIN
             and not (users[0].blocks or users[0].operator.side_effects)
@@ -197,7 +197,7 @@ class Flow:
         )
 
     def _annotate(self, node: Node) -> None:
-        if is_built_in(node, "list") and self._is_passing_list(node.outputs[0]):
+        if node.has(Trait.MAKES_LIST) and self._is_passing_list(node.outputs[0]):
             self.escapers.append(node)
             for item in node.inputs:
                 if item.name in self.elements:
@@ -205,14 +205,17 @@ class Flow:
                         self.elements[item.name], self.elements[node.outputs[0].name]
                     )
             return
-        (writes, escaping, strays, sources), escapes = self._effects_of(node), len(self._escaping)
+        (writes, escaping, may_alias_wildcard, sources), escapes = (
+            self._effects_of(node),
+            len(self._escaping),
+        )
         for position in escaping:
             self._escape(node.inputs[position])
-        for position in strays:
+        for position in may_alias_wildcard:
             self._stray(node.outputs[position])
         for position, origins in sources:
             self._point(node.outputs[position], tuple([node.inputs[at] for at in origins]))
-        if writes or is_built_in(node, "call"):
+        if writes or node.has(Trait.UNKNOWN_CODE):
             self.writers.append(node)
         if len(self._escaping) > escapes:
             self.escapers.append(node)
@@ -227,13 +230,13 @@ class Flow:
 
     def _enter(self, node: Node) -> None:
         for branch, block in enumerate(node.blocks):
-            scope = Scope(node, branch, self.scopes.get(node.name))
+            scope = BlockScope(node, branch, self.scopes.get(node.name))
             self.scopes.update((inner.name, scope) for inner in block.nodes)
             for parameter in block.parameters:
                 self._define(parameter)
 
     def _join(self, node: Node) -> None:
-        if is_built_in(node, "loop"):
+        if node.has(Trait.LOOP):
             # The initial value is the result after zero trips, and the body's result comes back.
             body = node.blocks[0]
             pairs = list(zip(node.inputs, body.results, strict=True))
@@ -263,5 +266,5 @@ class Flow:
             self._escaping.append(self.elements[value.name])
 
     def _stray(self, value: Value) -> None:
-        self.strays.add(value.name)
+        self.may_alias_wildcard.add(value.name)
         self._escape(value)

@@ -1,8 +1,13 @@
-"""Whether two strided views share a byte: by arithmetic if they are concrete, else by proof."""
+"""Whether two strided views share a byte: by arithmetic if they are concrete, else by proof.
+
+Z3 is weak on products of unknowns, but addresses are numbers in a mixed radix: ``q*n + r == 0``
+with ``|r| < |n|`` forces ``q == 0`` and ``r == 0``. Taking off one digit at a time leaves no
+product.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from math import gcd
 from typing import Any, NamedTuple
@@ -11,32 +16,41 @@ from factfold.ir import (
     Given,
     LimitError,
     Op,
+    Polynomial,
     Sort,
     SortError,
     Term,
     UsageError,
     all_of,
+    apply,
     as_facts,
     as_size,
+    cofactor,
     const,
     evaluate,
+    expand,
     free_variables,
+    postorder,
     select,
     sorts_of,
+    to_term,
     var,
 )
 
 from ..prover.facts import Facts
-from ..prover.results import Point, Proof
+from ..prover.results import Proof
+from ..sampling.values import Point
 from .diophantine import solve_bounded
-from .radix import linear_consequence
 from .views import Overlap, View
 
 _SEARCH_STEPS = 200_000
 _INDEX = "#"  # Starts the names of index variables, which are no part of a witness.
 
+_MOST_MONOMIALS = 128
+_MOST_DIGITS = 6
 
-class Meeting(NamedTuple):
+
+class OverlapConstraint(NamedTuple):
     """The condition under which the elements of two views at these indices share a byte."""
 
     condition: Term
@@ -45,7 +59,7 @@ class Meeting(NamedTuple):
     relaxed: Term | None = None
     """A weaker condition without products of unknowns, which is easier to rule out."""
 
-    def under(self, conditions: Sequence[Term]) -> Meeting:
+    def under(self, conditions: Sequence[Term]) -> OverlapConstraint:
         relaxed = None if self.relaxed is None else all_of([*conditions, self.relaxed])
         return self._replace(condition=all_of([*conditions, self.condition]), relaxed=relaxed)
 
@@ -83,14 +97,14 @@ def overlap(
     limits: dict[str, Any] = {"work_limit": work_limit, "time_limit": time_limit}
     if facts.prove(const(False), **limits).status == "proved":
         raise UsageError(f"no values satisfy {facts}, so any views would be disjoint; drop a fact")
-    return decide(meeting_of(a, b), facts, **limits)
+    return decide(overlap_constraint(a, b), facts, **limits)
 
 
-def meeting_of(a: View, b: View) -> Meeting | None:
+def overlap_constraint(a: View, b: View) -> OverlapConstraint | None:
     """State how two views can meet; None if they are concrete and do not."""
     if all(term.op is Op.CONST for term in (*a.terms, *b.terms)):
         with suppress(LimitError):
-            return _concrete_meeting(a, b)
+            return _concrete_constraint(a, b)
     first = [var(f"{_INDEX}a{axis}", Sort.INT64) for axis in range(len(a.shape))]
     second = [var(f"{_INDEX}b{axis}", Sort.INT64) for axis in range(len(b.shape))]
     here, there = _element(a, first), _element(b, second)
@@ -104,28 +118,28 @@ def meeting_of(a: View, b: View) -> Meeting | None:
     linear = None
     with suppress(SortError):  # A coefficient may not fit int64.
         linear = linear_consequence(gap, indices)
-    return Meeting(gap == 0, (first, second), here, linear).under(inside)
+    return OverlapConstraint(gap == 0, (first, second), here, linear).under(inside)
 
 
-def decide(meeting: Meeting | None, facts: Facts, **limits: Any) -> Overlap:
-    """Prove that a meeting cannot happen, or find the smallest values at which it does."""
-    if meeting is None:
+def decide(constraint: OverlapConstraint | None, facts: Facts, **limits: Any) -> Overlap:
+    """Prove that two views cannot overlap, or find the smallest values at which it does."""
+    if constraint is None:
         return Overlap("disjoint", "no indices give the same address")
-    proof = meeting.refute(facts, **limits)
+    proof = constraint.refute(facts, **limits)
     if proof.status == "proved":
         return Overlap("disjoint", f"proved by {proof.tier}")
     if proof.counterexample is None:
         return Overlap("unknown", proof.reason)
-    point, condition = proof.counterexample, meeting.condition
+    point, condition = proof.counterexample, constraint.condition
     symbols = free_variables(condition, *facts.terms).values()
     named = [symbol for symbol in symbols if not symbol.payload.startswith(_INDEX)]
-    for term in (*named, meeting.element):
+    for term in (*named, constraint.element):
         if term.sort.is_int and term.op is not Op.CONST:
             point = _nearest_zero(term, point, condition, facts, limits)
             condition &= term == _at(term, point)
-    first, second = (tuple(_at(index, point) for index in side) for side in meeting.indices)
+    first, second = (tuple(_at(index, point) for index in side) for side in constraint.indices)
     witness = Point({name: x for name, x in point.items() if not name.startswith(_INDEX)})
-    return Overlap("overlap", "", witness, _at(meeting.element, point), (first, second))
+    return Overlap("overlap", "", witness, _at(constraint.element, point), (first, second))
 
 
 def _nearest_zero(
@@ -161,7 +175,7 @@ def _within(view: View, indices: Sequence[Term]) -> Iterator[Term]:
         yield from (index >= 0, index < extent)
 
 
-def _concrete_meeting(a: View, b: View) -> Meeting | None:
+def _concrete_constraint(a: View, b: View) -> OverlapConstraint | None:
     if any(extent.payload <= 0 for extent in (*a.shape, *b.shape)):
         return None
     # Addresses count the largest unit that divides both items; an item is one more axis.
@@ -178,4 +192,49 @@ def _concrete_meeting(a: View, b: View) -> Meeting | None:
         return None
     indices = [as_size(index) for index in solution]
     first, second = indices[: len(a.shape)], indices[len(a.shape) + 1 : -1]
-    return Meeting(const(True), (first, second), as_size(_at(_element(a, first), Point())))
+    return OverlapConstraint(
+        const(True), (first, second), as_size(_at(_element(a, first), Point()))
+    )
+
+
+def linear_consequence(difference: Term, indices: Collection[Term]) -> Term | None:
+    """A linear condition that ``difference == 0`` implies; None if that is linear already."""
+    ages = {term: age for age, term in enumerate(postorder(difference))}
+    polynomial = expand([difference], ages.__getitem__, _MOST_MONOMIALS)[difference]
+    if _is_linear(polynomial):
+        return None
+    return _vanishes(polynomial, set(indices), _MOST_DIGITS)
+
+
+def _vanishes(polynomial: Polynomial, indices: set[Term], digits: int) -> Term:
+    if _is_linear(polynomial):
+        return apply(Op.EQ, to_term(polynomial.items()), 0)
+    products = [monomial for monomial in polynomial if len(monomial) > 1]
+    # A radix divides every product, so that the remainder is linear.
+    radixes = [
+        atom
+        for atom in dict.fromkeys(products[0])
+        if atom not in indices and all(atom in set(monomial) for monomial in products)
+    ]
+    if not radixes or not digits:
+        return const(True)
+    # Each choice is sound, and sharing the digits among them bounds the size of the result.
+    left = (digits - 1) if len(radixes) == 1 else digits // 2
+    return all_of(_split(polynomial, radix, indices, left) for radix in radixes)
+
+
+def _split(polynomial: Polynomial, radix: Term, indices: set[Term], digits: int) -> Term:
+    quotient: Polynomial = {}
+    remainder: Polynomial = {}
+    for monomial, coefficient in polynomial.items():
+        if (others := cofactor(monomial, (radix,))) is None:
+            remainder[monomial] = coefficient
+        else:
+            quotient[others] = coefficient
+    rest, unit = to_term(remainder.items()), radix * gcd(*quotient.values())
+    is_large = ((rest >= unit) & (rest >= -unit)) | ((rest <= unit) & (rest <= -unit))
+    return is_large | (apply(Op.EQ, rest, 0) & _vanishes(quotient, indices, digits))
+
+
+def _is_linear(polynomial: Polynomial) -> bool:
+    return all(len(monomial) < 2 for monomial in polynomial)

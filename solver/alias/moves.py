@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from factfold.ir import Displayable, Node, walk
+from factfold.ir import Access, Displayable, Node, walk
 
 if TYPE_CHECKING:
     from .db import AliasDb
@@ -39,8 +39,7 @@ class _Group:
         self.nodes: list[Node] = []
         self._makers: dict[str, Node] = {}
         self._users: dict[str, Node] = {}
-        self._reads: set[str] = set()
-        self._writes: set[str] = set()
+        self._access = Access()
         self._drawer: Node | None = None
         for node in nodes:
             self.add(node)
@@ -49,10 +48,13 @@ class _Group:
         self.nodes.append(node)
         self._makers.update((value.name, node) for value in node.outputs)
         self._users.update((link.value.name, node) for link in node.needs())
-        self._reads |= self._aliases.reads(node)
-        self._writes |= self._aliases.writes(node)
+        own = self._access_of(node)
+        self._access = Access(self._access.reads | own.reads, self._access.writes | own.writes)
         if _draws(node):
             self._drawer = node
+
+    def _access_of(self, node: Node) -> Access:
+        return Access(self._aliases.reads(node), self._aliases.writes(node))
 
     def conflict(self, node: Node) -> str:
         """Why the group cannot cross a node; empty if it can."""
@@ -64,7 +66,9 @@ class _Group:
                 return f"{user.name!r} uses the result of {node.name!r}"
         if self._drawer is not None and _draws(node):
             return f"{self._drawer.name!r} and {node.name!r} draw random numbers"
-        if self._aliases.writes(node) & self._reads or self._aliases.reads(node) & self._writes:
+        if (other := self._access_of(node)).overwrites(self._access) or self._access.overwrites(
+            other
+        ):
             for member in reversed(self.nodes):
                 if self._aliases.conflict(member, node):
                     return f"one of {member.name!r} and {node.name!r} writes what the other uses"

@@ -4,12 +4,10 @@ Wildcards would make every graph input, and everything ever put in a list, one s
 points-to graph follows references instead: into containers, and out of them again.
 """
 
-from factfold.ir import Node, TensorType, Value, is_built_in
+from factfold.ir import Node, TensorType, Trait, Value
 
 from .dag import Element, MemoryDAGBuilder
 from .flow import Flow
-
-_CONTAINER_OPERATORS = ("list", "tuple", "list_get", "tuple_get", "list_set", "list_append")
 
 
 class Storages:
@@ -44,9 +42,9 @@ class Storages:
         holder, sources = self._holders[value.name], flow.sources.get(value.name, ())
         for source in sources:
             self._keep(value, source)
-        if is_built_in(node, "list_get") or is_built_in(node, "tuple_get"):
+        if node.has(Trait.GETS_ITEM):
             self._keep(value, node.inputs[0])
-        elif not sources or (value.name in flow.strays and not node.blocks):
+        elif not sources or (value.name in flow.may_alias_wildcard and not node.blocks):
             allocation = self._builder.fresh(value.name)
             self._allocations.add(allocation)
             self._builder.point_to(holder, allocation)
@@ -55,7 +53,7 @@ class Storages:
         """Follow the arguments that a node stores, and the results that it takes from a store."""
         annotation = node.annotation
         stored = [v for at, v in enumerate(node.inputs) if annotation.argument(at).escapes]
-        if any(is_built_in(node, name) for name in _CONTAINER_OPERATORS):
+        if node.has(Trait.CONTAINER):
             for container in node.written or node.outputs:
                 for item in stored:
                     self._keep(container, item)

@@ -7,11 +7,12 @@ from collections.abc import Hashable, Iterable
 
 from factfold.ir import LimitError, UsageError, check_seed, parse_bytes
 
+from ..limits import Limits
 from .buffer import Buffer, busiest
-from .effort import Effort
 from .placement import NoPlacementError, Placement
 
 MAX_TOTAL_BYTES = 1 << 60
+DEFAULT_SECONDS = 30.0
 
 
 def pack(
@@ -38,12 +39,13 @@ def pack(
     """
     from .arena import Arena
 
-    effort = Effort(time_limit, work_limit)
+    is_unlimited = time_limit is None and work_limit is None
+    limits = Limits.start(DEFAULT_SECONDS if is_unlimited else time_limit, work_limit)
     limit = None if capacity is None else parse_bytes(capacity)
     step = parse_bytes(alignment)
     check_seed(seed)
     members = _validated(buffers, step)
-    arena = Arena(members, step, limit or 0, effort, seed)
+    arena = Arena(members, step, limit or 0, limits, seed)
     if limit is None:
         with contextlib.suppress(KeyboardInterrupt):
             arena.minimize()

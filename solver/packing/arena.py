@@ -3,11 +3,10 @@
 import math
 from collections.abc import Hashable, Sequence
 
+from ..limits import Limits
 from .buffer import Buffer
 from .constrained import ConstrainedGroup
-from .effort import Effort
-from .greedy import greedy_placements
-from .sections import Group, Ints, split
+from .sections import Group, Ints, greedy_placements, split
 
 _RESTARTS_PER_TARGET = 12
 
@@ -16,9 +15,9 @@ class Arena:
     """Holds a valid placement from the start, so stopping at any moment loses nothing."""
 
     def __init__(
-        self, buffers: Sequence[Buffer], alignment: int, goal: int, effort: Effort, seed: int
+        self, buffers: Sequence[Buffer], alignment: int, goal: int, limits: Limits, seed: int
     ) -> None:
-        self._buffers, self._effort, self._seed = buffers, effort, seed
+        self._buffers, self._limits, self._seed = buffers, limits, seed
         self._groups: list[tuple[list[Buffer], Group]] = []
         self._constrained: list[ConstrainedGroup] = []
         for members, group in split(buffers, alignment):
@@ -55,20 +54,22 @@ class Arena:
     def _lower_constrained(self, capacity: int | None) -> None:
         for group in self._constrained:
             is_hopeless = capacity is not None and capacity < self.bound
-            if group.height > (capacity or self.bound) and not (is_hopeless or self._effort.spent):
-                group.lower(capacity, self._effort, self._seed)
+            if group.height > (capacity or self.bound) and not (
+                is_hopeless or not self._limits.has_room()
+            ):
+                group.lower(capacity, self._limits, self._seed)
                 self.bound = max(self.bound, group.bound)
 
     def _fit_plain(self, capacity: int, restarts: float) -> None:
         for index, (_, group) in enumerate(self._groups):
-            if capacity < self.bound or self._effort.spent:
+            if capacity < self.bound or not self._limits.has_room():
                 return
             if group.height(self._offsets[index]) <= capacity:
                 continue
-            from .restarts import Search  # Most inputs never need numba.
+            from .restarts import RestartSearch
 
-            search = Search(group, capacity, self._seed)
-            offsets = search.run(self._effort, restarts)
+            search = RestartSearch(group, capacity, self._seed)
+            offsets = search.run(self._limits, restarts)
             if offsets is None:
                 self.bound = capacity + 1 if search.impossible else self.bound
                 return
@@ -78,9 +79,9 @@ class Arena:
         """Try the bound, then bisect, with more patience each round, until the two meet."""
         self._lower_constrained(None)
         restarts, least = _RESTARTS_PER_TARGET, max([0, *(g.height for g in self._constrained)])
-        while max(self.bound, least) < self.height and not self._effort.spent:
+        while max(self.bound, least) < self.height and self._limits.has_room():
             target = missed = max(self.bound, least)
-            while target < self.height and not self._effort.spent:
+            while target < self.height and self._limits.has_room():
                 self._fit_plain(target, restarts)
                 missed = target if self.height > target else missed
                 target = (missed + self.height + 1) // 2
@@ -89,7 +90,7 @@ class Arena:
 
     def _greedy(self, group: Group, goal: int) -> Ints:
         tried = []
-        for offsets in greedy_placements(group, self._effort):
+        for offsets in greedy_placements(group, self._limits):
             tried.append(offsets)
             if group.height(offsets) <= goal:
                 break

@@ -17,7 +17,7 @@ class Gap(NamedTuple):
     stop: int = 0
 
 
-class Piece(NamedTuple):
+class Rectangle(NamedTuple):
     """A rectangle that a buffer occupies: ``size`` bytes from its byte ``start``, for some time."""
 
     id: Hashable
@@ -74,14 +74,14 @@ class Buffer:
         return f"Buffer({', '.join(shown)})"
 
     @property
-    def pieces(self) -> list[Piece]:
+    def rectangles(self) -> list[Rectangle]:
         """The rectangles that it occupies, in time order."""
         spans, time = [], self.lower
         for lower, upper, start, stop in self.gaps:
             spans += [(time, lower, 0, self.size), (lower, upper, start, stop - start)]
             time = upper
         spans.append((time, self.upper, 0, self.size))
-        return [Piece(self.id, *span) for span in spans if span[0] < span[1] and span[3]]
+        return [Rectangle(self.id, *span) for span in spans if span[0] < span[1] and span[3]]
 
     def _whole(self, name: str, number: Any) -> int:
         if isinstance(number, bool) or not hasattr(number, "__index__"):
@@ -100,7 +100,7 @@ class Buffer:
         return tuple(gaps)
 
 
-Timed = TypeVar("Timed", Buffer, Piece)
+Timed = TypeVar("Timed", Buffer, Rectangle)
 
 
 def events(buffers: Iterable[Timed]) -> Iterator[tuple[bool, Timed]]:
@@ -114,7 +114,7 @@ def events(buffers: Iterable[Timed]) -> Iterator[tuple[bool, Timed]]:
 def busiest(buffers: Iterable[Buffer]) -> tuple[int, int]:
     """Return the most bytes that are in use at once, and the first time at which they are."""
     load = peak = time = 0
-    for starts, piece in events(piece for buffer in buffers for piece in buffer.pieces):
+    for starts, piece in events(piece for buffer in buffers for piece in buffer.rectangles):
         load += piece.size if starts else -piece.size
         if load > peak:
             peak, time = load, piece.lower

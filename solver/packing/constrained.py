@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from ..interrupt import run_interruptibly
-from .buffer import Buffer, Piece, busiest
-from .effort import Effort
+from ..limits import Limits
+from .buffer import Buffer, Rectangle, busiest
 
 _STEPS_PER_SECOND = (
     200_000  # The bottom-up search's steps in one of CP-SAT's deterministic seconds.
@@ -34,14 +34,16 @@ class ConstrainedGroup:
     def height(self) -> int:
         return self._height(self.offsets)
 
-    def lower(self, goal: int | None, effort: Effort, seed: int) -> None:
+    def lower(self, goal: int | None, limits: Limits, seed: int) -> None:
         """Look for a placement within ``goal``, or for the lowest. A proof raises ``bound``."""
         from ortools.sat.python import cp_model
 
         model, ceiling = cp_model.CpModel(), self.height - 1 if goal is None else goal
         top = model.new_int_var(self.bound, ceiling, "height")
         slots, times, spaces = {}, [], []
-        moments = sorted({t for b in self.buffers for p in b.pieces for t in (p.lower, p.upper)})
+        moments = sorted(
+            {t for b in self.buffers for p in b.rectangles for t in (p.lower, p.upper)}
+        )
         rank = {time: index for index, time in enumerate(moments)}
         for buffer in self.buffers:
             step = self._steps[buffer.id]
@@ -49,7 +51,7 @@ class ConstrainedGroup:
             model.add(slot * step + buffer.size <= top)
             if buffer.offset is not None:
                 model.add(slot * step == buffer.offset)
-            for _, lower, upper, start, size in buffer.pieces:
+            for _, lower, upper, start, size in buffer.rectangles:
                 length = rank[upper] - rank[lower]
                 times.append(model.new_fixed_size_interval_var(rank[lower], length, ""))
                 spaces.append(model.new_fixed_size_interval_var(slot * step + start, size, ""))
@@ -60,10 +62,10 @@ class ConstrainedGroup:
         solver = cp_model.CpSolver()
         solver.parameters.num_workers, solver.parameters.random_seed = 1, seed % 2**31
         solver.parameters.catch_sigint_signal = False
-        solver.parameters.max_time_in_seconds = max(effort.seconds_left, 0)
-        solver.parameters.max_deterministic_time = effort.steps_left / _STEPS_PER_SECOND
+        solver.parameters.max_time_in_seconds = max(limits.seconds_left, 0)
+        solver.parameters.max_deterministic_time = limits.work_left / _STEPS_PER_SECOND
         status = run_interruptibly(lambda: solver.solve(model), solver.stop_search)
-        effort.steps_left -= solver.deterministic_time * _STEPS_PER_SECOND
+        limits.spent += solver.deterministic_time * _STEPS_PER_SECOND
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             self.offsets = {key: solver.value(slots[key]) * n for key, n in self._steps.items()}
         if status == cp_model.INFEASIBLE:
@@ -76,9 +78,9 @@ class ConstrainedGroup:
 
     def _first_fit(self, priority: Callable[[Buffer], float]) -> dict[Hashable, int]:
         offsets: dict[Hashable, int] = {}
-        placed: list[Piece] = []
+        placed: list[Rectangle] = []
         for buffer in sorted(self.buffers, key=lambda b: (b.offset is None, -priority(b))):
-            pieces, offset = buffer.pieces, buffer.offset or 0
+            pieces, offset = buffer.rectangles, buffer.offset or 0
             # For each rival, the open interval of offsets at which the two would meet.
             blocked = (
                 (rival.start - own.start - own.size, rival.start + rival.size - own.start)

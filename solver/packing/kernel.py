@@ -34,7 +34,7 @@ def _helper(function: Function) -> Function:
     return cast(Function, njit(**options)(function))
 
 
-class State(NamedTuple):
+class PackingState(NamedTuple):
     """Everything that a search holds between two calls of ``advance``."""
 
     offset: Ints  # Per buffer; -1 until it is placed.
@@ -49,10 +49,10 @@ class State(NamedTuple):
     choices: Ints  # Scratch, per section: the change in the number of candidates.
 
 
-def new_state(group: Group, failures: int) -> State:
+def new_state(group: Group, failures: int) -> PackingState:
     """Return an empty placement whose search gives up after ``failures`` dead ends."""
     buffers, sections = len(group.size), int(group.end.max()) + 1
-    return State(
+    return PackingState(
         offset=np.full(buffers, _NONE, np.int64),
         low=np.zeros(buffers, np.int64),
         ban=np.full(buffers, _NONE, np.int64),
@@ -80,7 +80,7 @@ def compiled_advance() -> Callable[..., int]:
 
 def advance(
     group: Group,
-    state: State,
+    state: PackingState,
     capacity: int,
     rank: Ints,
     weight: NDArray[np.float64],
@@ -113,7 +113,7 @@ def advance(
 
 
 @_helper
-def _first_range(group: Group, state: State) -> tuple[int, int, int]:
+def _first_range(group: Group, state: PackingState) -> tuple[int, int, int]:
     """Collect the first run of unplaced buffers that overlap; later runs do not depend on it."""
     count = left = right = 0
     for b in range(len(state.offset)):
@@ -130,7 +130,7 @@ def _first_range(group: Group, state: State) -> tuple[int, int, int]:
 
 
 @_helper
-def _lowest_level(state: State, count: int) -> int:
+def _lowest_level(state: PackingState, count: int) -> int:
     level = _FAR
     for b in state.active[:count]:
         if state.ban[b] != state.low[b]:
@@ -140,7 +140,7 @@ def _lowest_level(state: State, count: int) -> int:
 
 @_helper
 def _measure(
-    group: Group, state: State, count: int, left: int, right: int, level: int, capacity: int
+    group: Group, state: PackingState, count: int, left: int, right: int, level: int, capacity: int
 ) -> int:
     """Fill in floors and loads. Return how high padded sizes may reach, or -1 at a dead end."""
     for s in range(left, right):
@@ -163,7 +163,7 @@ def _measure(
 
 
 @_helper
-def _lowest_support(group: Group, state: State, count: int, banned: int, level: int) -> int:
+def _lowest_support(group: Group, state: PackingState, count: int, banned: int, level: int) -> int:
     """Return the least offset of a banned buffer, which must rest on an unplaced neighbour."""
     bottom = top = _FAR
     for b in state.active[:count]:
@@ -179,7 +179,7 @@ def _lowest_support(group: Group, state: State, count: int, banned: int, level: 
 
 @_helper
 def _sections_fit(
-    state: State, left: int, right: int, ceiling: int, weight: NDArray[np.float64]
+    state: PackingState, left: int, right: int, ceiling: int, weight: NDArray[np.float64]
 ) -> bool:
     fit = True
     for s in range(left, right):
@@ -192,7 +192,7 @@ def _sections_fit(
 @_helper
 def _section(
     group: Group,
-    state: State,
+    state: PackingState,
     count: int,
     left: int,
     right: int,
@@ -221,7 +221,9 @@ def _section(
 
 
 @_helper
-def _candidate(group: Group, state: State, count: int, level: int, section: int, rank: Ints) -> int:
+def _candidate(
+    group: Group, state: PackingState, count: int, level: int, section: int, rank: Ints
+) -> int:
     best = _NONE
     for b in state.active[:count]:
         free = state.low[b] == level and state.ban[b] != level
@@ -232,7 +234,7 @@ def _candidate(group: Group, state: State, count: int, level: int, section: int,
 
 
 @_helper
-def _settle(group: Group, state: State, moved: int) -> None:
+def _settle(group: Group, state: PackingState, moved: int) -> None:
     """Update the skyline and the neighbours' ``low`` after placing or lifting a buffer."""
     left, right = group.first[moved], group.end[moved]
     lifted = state.offset[moved] == _NONE
@@ -256,7 +258,7 @@ def _settle(group: Group, state: State, moved: int) -> None:
 
 
 @_helper
-def _backtrack(group: Group, state: State, left: int, right: int) -> bool:
+def _backtrack(group: Group, state: PackingState, left: int, right: int) -> bool:
     """Turn the last placement that touches the failed sections into a ban, if there is one."""
     while state.counts[0]:
         decision = state.stack[state.counts[0] - 1]

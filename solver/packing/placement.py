@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from factfold.ir import Displayable, NotFoundError, PathLike, UsageError, format_bytes
 
-from .buffer import Buffer, Piece, busiest, events
+from .buffer import Buffer, Rectangle, busiest, events
 from .csv_file import save_offsets
 
 
@@ -35,11 +35,11 @@ class Placement(Displayable):
         self._check_disjoint()
 
     def _check_disjoint(self) -> None:
-        def address(piece: Piece) -> int:
+        def address(piece: Rectangle) -> int:
             return self.offsets[piece.id] + piece.start
 
-        live: list[Piece] = []  # In order of address.
-        for starts, buffer in events(piece for each in self.buffers for piece in each.pieces):
+        live: list[Rectangle] = []  # In order of address.
+        for starts, buffer in events(piece for each in self.buffers for piece in each.rectangles):
             offset = address(buffer)
             position = bisect_left(live, offset, key=address)
             if not starts:

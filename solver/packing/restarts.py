@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from ..limits import Limits
 from . import kernel
-from .effort import Effort
 from .sections import Group, Ints
 
 _RULES = (kernel.CONTESTED, kernel.FEWEST, kernel.ANYWHERE)
@@ -16,7 +16,7 @@ _FAILURES_PER_RUN = 100
 _CELLS_PER_CALL = 10_000_000  # Some milliseconds, after which the clock and Ctrl-C are heard.
 
 
-class Search:
+class RestartSearch:
     """Looks for a placement of one group within one capacity. It can be resumed."""
 
     def __init__(self, group: Group, capacity: int, seed: int) -> None:
@@ -30,42 +30,42 @@ class Search:
         self._length = group.end - group.first
         self._crowding = np.array([loads[a:b].max() for a, b in zip(*group[:2], strict=True)])
 
-    def run(self, effort: Effort, restarts: float = math.inf) -> Ints | None:
-        """Return offsets, or None when the effort or restarts are spent or none can exist."""
-        while restarts > 0 and not effort.spent and not self.impossible:
+    def run(self, limits: Limits, restarts: float = math.inf) -> Ints | None:
+        """Return offsets, or None when the limits or restarts are spent or none can exist."""
+        while restarts > 0 and limits.has_room() and not self.impossible:
             restarts -= 1
             run = next(self._runs)
-            if (offsets := self._dive(run, effort)) is not None:
+            if (offsets := self._dive(run, limits)) is not None:
                 return offsets
             if (run + 1) % _CYCLE == 0:
-                self.impossible |= self._window_is_impossible(run, effort)
+                self.impossible |= self._window_is_impossible(run, limits)
         return None
 
-    def _window_is_impossible(self, run: int, effort: Effort) -> bool:
+    def _window_is_impossible(self, run: int, limits: Limits) -> bool:
         """Search a few sections that often fail on their own, where a proof is much shorter."""
         sections = len(self._weight)
         share = np.log1p(self._weight)
         centre = int(self._random.choice(sections, p=share / share.sum()))
         radius = int(self._random.integers(2, 12))
         window = self._group.window(max(centre - radius, 0), min(centre + radius, sections))
-        search = Search(window, self._capacity, seed=run)
-        search._dive(run + 1, effort)
+        search = RestartSearch(window, self._capacity, seed=run)
+        search._dive(run + 1, limits)
         return search.impossible
 
-    def _dive(self, run: int, effort: Effort) -> Ints | None:
+    def _dive(self, run: int, limits: Limits) -> Ints | None:
         cycle = run // _CYCLE
         state = kernel.new_state(self._group, _FAILURES_PER_RUN * _luby(cycle + 1))
         rank = self._rank(run % _ORDERS, noise=0.3 if cycle else 0.0)
         rule = _RULES[run % len(_RULES)]
         self._weight = 0.3 + 0.7 * self._weight  # Old failures fade.
         outcome = kernel.PAUSED
-        while outcome == kernel.PAUSED and not effort.spent:
-            steps = int(min(_CELLS_PER_CALL // self._length.sum() + 1, effort.steps_left))
+        while outcome == kernel.PAUSED and limits.has_room():
+            steps = int(min(_CELLS_PER_CALL // self._length.sum() + 1, limits.work_left))
             state.counts[2] = 0
             outcome = kernel.compiled_advance()(
                 self._group, state, self._capacity, rank, self._weight, rule, steps
             )
-            effort.steps_left -= int(state.counts[2])
+            limits.spent += int(state.counts[2])
         self.impossible = outcome == kernel.EXHAUSTED
         return state.offset if outcome == kernel.SOLVED else None
 

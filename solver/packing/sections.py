@@ -1,4 +1,6 @@
-"""Buffers as arrays over the few moments in time that matter."""
+"""Buffers as arrays over the few moments in time that matter, and first fit on them."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..limits import Limits
 from .buffer import Buffer, events
 
 Ints = NDArray[np.int64]
@@ -38,7 +41,7 @@ class Group(NamedTuple):
         """Return a lower bound: only the top buffer of a section can do without its padding."""
         return int(self.loads().max() - (self.padded - self.size).max())
 
-    def window(self, left: int, right: int) -> "Group":
+    def window(self, left: int, right: int) -> Group:
         """Return the easier problem of sections ``left`` to ``right - 1`` alone."""
         inside = (self.first < right) & (self.end > left)
         first, end = (np.clip(edge[inside], left, right) - left for edge in (self.first, self.end))
@@ -59,3 +62,28 @@ def split(buffers: Sequence[Buffer], alignment: int) -> Iterator[tuple[list[Buff
             rows = [(*span, b.size + -b.size % alignment, b.size) for b, span in spans.items()]
             yield list(spans), Group(*np.array(rows, np.int64).T.copy())
             spans, section = {}, 0
+
+
+def greedy_placements(group: Group, limits: Limits) -> Iterator[Ints]:
+    """Yield placements in several orders. There is always one, however little time is left."""
+    length = group.end - group.first
+    area = length * group.size.astype(float)
+    for keys in ((-length, -group.size), (-group.size, -length), (-area,), (-group.end,)):
+        yield _first_fit(group, np.lexsort(keys), limits)
+        if limits.stopped():
+            return
+
+
+def _first_fit(group: Group, order: Ints, limits: Limits) -> Ints:
+    first, end, padded = group.first[order], group.end[order], group.padded[order]
+    bottom = np.zeros_like(padded)
+    for b in range(len(order)):
+        if limits.stopped():
+            bottom[b:] = (bottom + padded)[:b].max(initial=0) + np.cumsum(padded[b:]) - padded[b:]
+            break
+        rivals = np.flatnonzero((first[:b] < end[b]) & (end[:b] > first[b]))
+        # With bottoms and tops sorted apart, each gap lies between a top and the next bottom.
+        floors = np.concatenate(([0], np.sort(bottom[rivals] + padded[rivals])))
+        gaps = np.flatnonzero(np.sort(bottom[rivals]) - floors[:-1] >= padded[b])
+        bottom[b] = floors[gaps[0] if len(gaps) else -1]
+    return bottom[np.argsort(order)]

@@ -2,27 +2,24 @@
 
 from math import gcd, inf
 
-from .atoms import (
+from factfold.ir import add, divide_end, scale
+
+from .elimination import Eliminator
+from .forms import (
     IS_ZERO,
     MINIMUM,
     NONNEGATIVE,
+    ONE,
     QUOTIENT,
     SELECT,
     SUM,
-    divide_end,
-)
-from .elimination import Eliminator
-from .forms import (
-    ONE,
     UNIT,
     ZERO,
     Form,
-    add,
     constant,
     content,
     is_constant,
     primitive,
-    scale,
     shift,
     shrink,
     violated,

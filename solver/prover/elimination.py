@@ -9,8 +9,9 @@ from collections.abc import Generator
 from math import gcd
 from typing import TypeAlias
 
-from .atoms import MINIMUM, QUOTIENT, Case
-from .forms import UNIT, Form, add, is_constant, primitive, scale, shift, violated
+from factfold.ir import add, scale
+
+from .forms import MINIMUM, QUOTIENT, UNIT, Case, Form, is_constant, primitive, shift, violated
 from .knowledge import Bound, Knowledge
 
 _Goal: TypeAlias = tuple[Knowledge, Form]

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from factfold.ir import DIVISIONS, Op, Sort, Term
+from factfold.ir import MAX_MAGNITUDE, Op, Sort, Term, magnitudes
 
-from .encoding_floats import encode_float, float_sort
-from .encoding_integers import encode_integer
-from .query import Query
-from .script import Script
+from .results import Query
+from .smtlib import Script, encode_float, encode_integer, float_sort
 
 _LOGIC = {
     Op.AND: "(and {} {})",
@@ -18,7 +16,6 @@ _LOGIC = {
 }
 _EQUALITY = {Op.EQ: "(= {} {})", Op.NE: "(distinct {} {})"}
 _BITWISE = frozenset({Op.BIT_AND, Op.BIT_OR, Op.BIT_XOR})
-_MAX_MAGNITUDE = 1 << 1024
 _MAX_WIDTH = 260
 
 
@@ -32,7 +29,7 @@ class Encoding(Script):
         self.unknowns: dict[Term, str] = {}  # The constants that hold variables and calls.
         self.abstracted = False
         self._functions: dict[tuple[object, ...], str] = {}
-        self._sizes = _magnitudes(query)
+        self._sizes = magnitudes(query.nodes, query.wrapping)
         for node in query.nodes:
             text = self._encode(node, [self.names[arg] for arg in node.args])
             self.names[node] = name = self.bind(text) if node.args else text
@@ -51,7 +48,7 @@ class Encoding(Script):
             return self.literal(node.payload, sort)
         if op in _EQUALITY:
             return _EQUALITY[op].format(*args)
-        if op is Op.MUL and min(self._sizes[arg] for arg in node.args) >= _MAX_MAGNITUDE:
+        if op is Op.MUL and min(self._sizes[arg] for arg in node.args) >= MAX_MAGNITUDE:
             self.abstracted = True  # Z3 would multiply out a tower of squares without limit.
             return self.declare(self.sort_text(sort))
         return encode_integer(self, node, args)
@@ -110,7 +107,7 @@ def representations(query: Query) -> list[dict[Sort, int]]:
         return [usual] if needs_bits or not usual else [usual, {}]
     if not usual and not needs_bits:
         return [{}]
-    sizes = _magnitudes(query)
+    sizes = magnitudes(query.nodes, query.wrapping)
     exact = [sort for sort in integers if sort not in usual]
     largest = max(size for node, size in sizes.items() if node.sort in exact)
     width = max((2 * largest).bit_length(), *(sort.bits for sort in exact)) + 1  # For absd.
@@ -127,31 +124,3 @@ def _symbol(name: str) -> str:
 
 def _joined(words: Sequence[str]) -> str:
     return " ".join(words)
-
-
-def _magnitudes(query: Query) -> dict[Term, int]:
-    """Bound the absolute value of each integer node, overflow included, up to a cap."""
-    sizes: dict[Term, int] = {}
-    for node in query.nodes:
-        op, sort = node.op, node.sort
-        args = [sizes[arg] for arg in node.args]
-        if not sort.is_int:
-            size = 1
-        elif op is Op.CONST:
-            size = abs(node.payload)
-        elif op is Op.CAST and node.args[0].sort is Sort.INT32 and sort is Sort.INT64:
-            size = args[0]
-        elif sort.wraps or query.wrapping or op in (Op.VAR, Op.CALL, Op.CAST, Op.REINTERPRET):
-            size = max(sort.max, -sort.min)
-        elif op is Op.ADD or op is Op.SUB:
-            size = args[0] + args[1]
-        elif op is Op.MUL:
-            size = args[0] * args[1]
-        elif op is Op.SHL or op is Op.SHR:
-            size = max(args[0] << min(args[1], sort.bits), 1 << sort.bits)
-        elif op in DIVISIONS or op in (Op.MIN, Op.MAX, Op.SELECT):
-            size = max(args)
-        else:  # A bit operation needs no more bits than its operands.
-            size = 1 << max(args).bit_length()
-        sizes[node] = min(size, _MAX_MAGNITUDE)
-    return sizes

@@ -1,10 +1,13 @@
 """A set of facts under which many questions are asked."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
 from factfold.ir import (
+    HUGE,
     Displayable,
     Given,
     Sort,
@@ -17,18 +20,22 @@ from factfold.ir import (
     call_key,
     const,
     inline_lets,
+    is_mistyped,
     is_sympy,
     postorder,
+    scale,
     sorts_of,
     tokenize,
     unquote_name,
     warn_if_python_bool,
 )
 
-from .limits import Limits, start_limits
-from .ranges import find_bounds
-from .results import Interval, Point, Proof
-from .scope import Scope, scope_of
+from ..sampling.values import Point
+from .elimination import shows
+from .forms import Form, shift
+from .knowledge import Knowledge
+from .results import Interval, Proof
+from .scope import DEFAULT_LIMITS, Scope, scope_of, start_limits
 
 _SHOWN_FACTS = 6
 _MANY_NAMES = 64
@@ -74,11 +81,11 @@ class Facts(Displayable):
     @property
     def contradictory(self) -> bool:
         """Whether it is proved that nothing satisfies the facts."""
-        return self._scope.consistency(Limits())[0]
+        return self._scope.consistency(DEFAULT_LIMITS)[0]
 
     def example(self) -> Point | None:
         """A point that satisfies the facts; None if there is none, or Z3 could not find one."""
-        point = self._scope.consistency(Limits())[1]
+        point = self._scope.consistency(DEFAULT_LIMITS)[1]
         return None if point is None else Point(point)
 
     def samples(self, *terms: TermLike, count: int = 64) -> list[Point]:
@@ -90,11 +97,11 @@ class Facts(Displayable):
         for term in terms:
             scope, root = self.resolve(term)
             roots.append(inline_lets(root))
-        seeds: list[Point | None] = [*scope.sampler.pool] or [scope.consistency(Limits())[1]]
+        seeds: list[Point | None] = [*scope.sampler.pool] or [scope.consistency(DEFAULT_LIMITS)[1]]
         points = scope.sampler.samples(postorder(*roots), [p for p in seeds if p is not None])
         return list({repr(point): point for point in points}.values())[:count]
 
-    def assume(self, *more: Given) -> "Facts":
+    def assume(self, *more: Given) -> Facts:
         """Return these facts together with some more."""
         added = tuple(_fact(fact) for group in more for fact in _listed(group))
         # SymPy needs the one symbol table, and new text may give an old bare name its type.
@@ -219,3 +226,43 @@ def _listed(given: Any) -> list[Any]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         return [] if given is None else [given]
     return sorted(given, key=str) if isinstance(given, Set) else list(given)  # Never hash order.
+
+
+def find_bounds(scope: Scope, term: Term) -> Interval:
+    if is_mistyped(term):
+        return Interval(None, None)
+    normalizer = scope.normalizer()
+    form = normalizer.read(postorder(term))
+    low = _least(normalizer.known, form)
+    high = _least(normalizer.known, scale(form, -1))
+    return Interval(low, None if high is None else -high)
+
+
+def _least(known: Knowledge, form: Form) -> int | None:
+    """The greatest lower bound that the bounds tier shows."""
+
+    def holds(bound: int) -> bool:
+        return shows(known, shift(form, -bound))
+
+    low, high = known.close_span(form)
+    if low <= -HUGE and not holds(-HUGE):
+        return None
+    low, high = int(max(low, -HUGE)), int(min(high, HUGE))
+    return _greatest(holds, low + 1, high) if low < high and holds(low + 1) else low
+
+
+def _greatest(holds: Callable[[int], bool], good: int, limit: int) -> int:
+    """Bisect, but gallop out from 0 first: true bounds are mostly far smaller than intervals."""
+    while good < limit:
+        middle = (good + limit + 1) // 2
+        if good < 0 < limit:
+            middle = 0
+        elif good >= 0:
+            middle = min(middle, 4 * good + 1)
+        else:
+            middle = max(middle, 4 * limit)
+        if holds(middle):
+            good = middle
+        else:
+            limit = middle - 1
+    return good

@@ -3,8 +3,22 @@
 from contextlib import suppress
 from typing import Self, TypeAlias
 
-from .atoms import HUGE, IS_ZERO, LEAF, MINIMUM, QUOTIENT, Atoms, Case
-from .forms import ONE, UNIT, Form, add, is_constant, primitive, scale, shift
+from factfold.ir import HUGE, add, scale
+
+from .forms import (
+    IS_ZERO,
+    LEAF,
+    MINIMUM,
+    ONE,
+    QUOTIENT,
+    UNIT,
+    Atoms,
+    Case,
+    Form,
+    is_constant,
+    primitive,
+    shift,
+)
 
 Bound: TypeAlias = tuple[Form, Form]
 """A non-negative form, and the polynomial that multiplies its newest atom."""

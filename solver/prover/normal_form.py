@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from math import inf
 
-from factfold.ir import COMPARISONS, Op, Sort, Term
+from factfold.ir import COMPARISONS, HUGE, Op, Sort, Term, add, scale
 
 from .algebra import Algebra
-from .atoms import HUGE
-from .forms import ONE, UNIT, ZERO, Form, add, is_constant, scale, violated
+from .forms import ONE, UNIT, ZERO, Form, is_constant, violated
 from .knowledge import Knowledge
 
 _MAX_WIDTH = 48

@@ -1,13 +1,27 @@
-"""What the prover returns: plain data that pickles."""
+"""A question for the prover, and its answer: plain data that pickles."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from factfold.ir import Displayable, FactfoldError, Scalar, Term, abbreviate
+from factfold.ir import (
+    Displayable,
+    EvaluationError,
+    FactfoldError,
+    Overflow,
+    Scalar,
+    Term,
+    abbreviate,
+    evaluate,
+    evaluate_nodes,
+    postorder,
+)
 
-Status: TypeAlias = Literal["proved", "refuted", "unknown"]
+from ..sampling.values import Columns, Point, call_entry, zero
+from ..verdicts import Status, Verdict
+
 Tier: TypeAlias = Literal["normal form", "bounds", "sampling", "z3"]
 
 _SHOWN_VALUES = 12
@@ -15,24 +29,6 @@ _SHOWN_VALUES = 12
 
 class SoundnessError(FactfoldError):
     """Two tiers of the prover disagree. This is a bug in factfold or Z3, never in the input."""
-
-
-class Point(dict[str, Scalar]):
-    """Values by name. An opaque call is listed with its arguments' values, as in ``"f(3)"``."""
-
-    @property
-    def functions(self) -> dict[str, Callable[..., Scalar]]:
-        """The opaque functions, as ``evaluate`` takes them. Each is 0 where nothing is listed."""
-        names = (key.rpartition("(")[0] for key in self if key[-1] == ")")
-        return {name: partial(self._call, name) for name in names}
-
-    def _call(self, name: str, *arguments: Scalar) -> Scalar:
-        return self.get(call_entry(name, arguments), 0)
-
-
-def call_entry(name: str, arguments: Sequence[Scalar]) -> str:
-    """The key under which a point lists the value of a call."""
-    return f"{name}({', '.join(map(repr, arguments))})"
 
 
 class Interval(NamedTuple):
@@ -43,7 +39,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Proof(Displayable):
+class Proof(Displayable, Verdict):
     """The answer to "do these facts imply that claim?". It is true only if the claim is proved.
 
     ``tier`` names the tier that decided, or is None if none did; ``reason`` says how, or why not.
@@ -61,9 +57,6 @@ class Proof(Displayable):
     contradictory: bool = False
     checked: bool = False
 
-    def __bool__(self) -> bool:
-        return self.status == "proved"
-
     def __str__(self) -> str:
         if not self.counterexample:
             return f"{self.status}: {self.reason}"
@@ -74,3 +67,46 @@ class Proof(Displayable):
 
     def __repr__(self) -> str:
         return f"<Proof of {abbreviate(self.claim)}: {self}>"
+
+
+class Query:
+    """Do the facts imply the claim? Neither holds a ``let``."""
+
+    def __init__(
+        self, claim: Term, facts: tuple[Term, ...], wrapping: bool, real_algebra: bool
+    ) -> None:
+        self.claim = claim
+        self.facts = facts
+        self.wrapping = wrapping
+        self.real_algebra = real_algebra
+        self.claim_nodes = postorder(claim)
+
+    @cached_property
+    def nodes(self) -> list[Term]:
+        return postorder(*self.facts, self.claim)
+
+    def point_from(self, values: dict[Term, Scalar], *, exact: bool = False) -> Point:
+        """Turn the values of variable and call nodes into a point."""
+        columns = Columns([{}], lambda node: [values[node]], self._overflow(exact))
+        columns.compute(self.nodes, careful=True)
+        return columns.point(0)
+
+    def is_refuted_by(self, point: Point, *, exact: bool = False) -> bool:
+        """Have the evaluator confirm a counterexample. Unless ``exact``, nothing may overflow."""
+        overflow = self._overflow(exact)
+
+        def call(node: Term, arguments: list[Scalar]) -> Scalar:
+            return point.setdefault(call_entry(node.payload, arguments), zero(node.sort))
+
+        try:
+            if evaluate_nodes(self.claim_nodes, point, call, overflow):
+                return False
+            functions = point.functions if self.facts else {}
+            return all(
+                evaluate(f, point, functions=functions, overflow=overflow) for f in self.facts
+            )
+        except EvaluationError:
+            return False
+
+    def _overflow(self, exact: bool) -> Overflow:
+        return "wrap" if self.wrapping else "exact" if exact else "error"

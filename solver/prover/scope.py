@@ -1,8 +1,11 @@
-"""Everything that is worked out once for a set of facts, and the tiers that answer under it."""
+"""Everything that is worked out once for a set of facts, and the tiers that answer under it.
+
+Proving and sampling alternate, with growing effort, because each is slow where the other succeeds.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -14,6 +17,7 @@ from factfold.ir import (
     Overflow,
     Sort,
     Term,
+    conjuncts,
     const,
     evaluate,
     fold,
@@ -23,23 +27,33 @@ from factfold.ir import (
     is_mistyped,
     postorder,
     rebuild,
+    scale,
     sorts_of,
     var,
 )
 
+from ..limits import Limits
+from ..sampling.values import Point
+from ..verdicts import Status
+from .counterexamples import Sampler, Walk
+from .elimination import shows
 from .forms import Form, shift
 from .knowledge import Knowledge
-from .limits import Limits
 from .normal_form import Normalizer
-from .query import Query
-from .results import Point, Proof, SoundnessError, Status
-from .sampling import Sampler
-from .tiers import run_cheap_tiers
+from .results import Proof, Query, SoundnessError, Tier
 
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
 _FALSE = const(False)
 _DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
+
+_SHORT_WALK = 5
+_LONG_WALK = 20
+_RESTARTS = 6
+_MAX_WALK_WORK = 100_000
+
+DEFAULT_WORK_LIMIT = 10_000_000
+DEFAULT_LIMITS = Limits(DEFAULT_WORK_LIMIT)
 
 
 class Scope:
@@ -59,7 +73,7 @@ class Scope:
         self.parent = parent
         self._added = tuple(map(_provable, terms[len(parent.terms) if parent else 0 :]))
         self.facts: tuple[Term, ...] = (parent.facts if parent else ()) + self._added
-        self._consistency: dict[int, tuple[bool, Point | None]] = {}
+        self._consistency: dict[float, tuple[bool, Point | None]] = {}
 
     def extended(self, more: Sequence[Term]) -> Scope:
         """Return the scope with more facts, whose names have the types that they have here."""
@@ -88,7 +102,7 @@ class Scope:
         self._prepare_ancestors("_learned")
         known = self.parent.known.copy() if self.parent else Knowledge()
         forms = list(self.parent.fact_forms) if self.parent else []
-        for fact in sorted(_conjuncts(self._added), key=_learning_order):
+        for fact in sorted(conjuncts(self._added), key=_learning_order):
             forms.append(shift(Normalizer(known, self.wrapping, {}).read(postorder(fact)), -1))
             known.learn(forms[-1])
         return known, forms
@@ -136,12 +150,12 @@ class Scope:
             return True, None
         if self.can_sample([]) and self._witness is not None:
             return False, self._witness
-        answer = self._consistency.get(limits.work)
+        answer = self._consistency.get(limits.allowed)
         if answer is None:
             proof = self._ask_z3(_FALSE, self.query(_FALSE), limits)
             answer = bool(proof), proof.counterexample
-            if not limits.expired:
-                self._consistency = {limits.work: answer}
+            if not limits.stopped():
+                self._consistency = {limits.allowed: answer}
         return answer
 
     def prove(self, claim: Term, limits: Limits, check: bool) -> Proof:
@@ -173,7 +187,7 @@ class Scope:
         return Proof(claim, given, "proved", found, _REASONS[found])
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
-        if not limits.work:
+        if not limits.allowed:
             reason = "the cheap tiers did not decide it, and a work limit of 0 rules out Z3"
             return Proof(claim, self.terms, "unknown", None, reason)
         from .smt import decide
@@ -239,18 +253,6 @@ def _with_true_meanings(proof: Proof, wrapping: bool) -> Proof:
     return Proof(proof.claim, proof.given, "unknown", None, reason)
 
 
-def _conjuncts(facts: tuple[Term, ...]) -> Iterator[Term]:
-    seen: set[Term] = set()
-    stack = list(reversed(facts))
-    while stack:
-        if (fact := stack.pop()) not in seen:
-            seen.add(fact)
-            if fact.op is Op.AND:
-                stack += reversed(fact.args)
-            else:
-                yield fact
-
-
 def _learning_order(fact: Term) -> int:
     """Signs of variables and then equalities come first: they shape the forms of the others."""
     if fact.op is Op.NOT:
@@ -258,3 +260,53 @@ def _learning_order(fact: Term) -> int:
     if fact.op is not Op.NE and not any(arg.args for arg in fact.args):
         return 0 if any(arg.op is Op.CONST for arg in fact.args) else 1
     return {Op.EQ: 2, Op.NE: 4, Op.OR: 5}.get(fact.op, 3)
+
+
+def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
+    """Return the tier that proves the claim, or a confirmed counterexample."""
+    nodes = query.claim_nodes
+    if scope.parent:  # Under many facts a sample is costly, since it must satisfy them all.
+        normalizer = scope.normalizer()
+        if shows(normalizer.known, shift(normalizer.read(nodes), -1), patient=False):
+            return "bounds"
+    sampler = scope.sampler if scope.can_sample(nodes) else None
+    if sampler and (point := sampler.glance(query)) is not None:
+        return point
+    normalizer = scope.normalizer()
+    known, truth = normalizer.known, normalizer.read(nodes)
+    if not (goal := shift(truth, -1)):
+        return "normal form"
+
+    walk = None
+    if sampler and Walk.is_possible(known):
+        walk = Walk(known, [*scope.fact_forms, scale(truth, -1)], sampler.first or Point())
+        if (point := walk.advance(_SHORT_WALK)) and query.is_refuted_by(point):
+            return point
+    if shows(known, goal, patient=False):
+        return "bounds"
+    if walk:
+        point = walk.advance(min(_LONG_WALK, _MAX_WALK_WORK // len(nodes)))
+        if point and query.is_refuted_by(point):
+            return point
+
+    winners: dict[Term, int] = {}
+    if sampler:
+        point, winners = sampler.refute(query)
+        if point is not None:
+            return point
+    normalizer = scope.normalizer(winners)
+    if shows(normalizer.known, shift(normalizer.read(nodes), -1)):
+        return "bounds"
+    if walk and sampler and len(nodes) * _LONG_WALK * _RESTARTS < _MAX_WALK_WORK:
+        for start in sampler.samples(nodes, sampler.pool)[::-8][:_RESTARTS]:
+            walk.jump(start)
+            if (point := walk.advance(_LONG_WALK)) and query.is_refuted_by(point):
+                return point
+    return None
+
+
+def start_limits(work_limit: int | None, time_limit: float | None) -> Limits:
+    """Work is counted in Z3's resource units."""
+    if work_limit is None and time_limit is None:
+        return DEFAULT_LIMITS
+    return Limits.start(time_limit, DEFAULT_WORK_LIMIT if work_limit is None else work_limit)

@@ -5,7 +5,7 @@ on earlier queries, no thread shares anything, and nobody else's use of Z3 is to
 """
 
 import struct
-import time
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +14,10 @@ import z3
 from factfold.ir import Op, Scalar, Sort, Term
 
 from ..interrupt import run_interruptibly
+from ..limits import Limits
+from ..sampling.values import Point
 from .encoding import Encoding, representations
-from .limits import Limits
-from .query import Query
-from .results import Point
+from .results import Query
 
 _MAX_UNSIGNED = 2**32 - 1  # Z3's limits are 32 bits wide.
 _SHORT_TURNS = (64, 8)
@@ -25,7 +25,7 @@ _SHORT_TURNS = (64, 8)
 _Outcome = tuple[Any, dict[Term, Scalar]]  # Z3's answer, and the model if it is "sat".
 
 
-class Verdict(NamedTuple):
+class Z3Answer(NamedTuple):
     """``holds`` is None if Z3 did not decide; if it is False there is a confirmed ``point``."""
 
     holds: bool | None
@@ -39,21 +39,21 @@ class _Method(NamedTuple):
     arithmetic: int = 6
 
 
-def decide(query: Query, limits: Limits) -> Verdict:
+def decide(query: Query, limits: Limits) -> Z3Answer:
     """Search for a point that satisfies the query's facts and not its claim."""
-    methods = list(_methods(query))
-    share = limits.work // len(methods)
+    methods, allowed = list(_methods(query)), int(min(limits.allowed, sys.maxsize))
+    share = allowed // len(methods)
     # One method often needs a thousandth of another's work, so each first gets short turns.
     turns = [share // part for part in _SHORT_TURNS] if len(methods) > 1 else []
     for work in filter(None, (*turns, share - sum(turns))):
         for method in methods:
-            if limits.expired:
-                return Verdict(None, "the time limit was reached")
-            if verdict := _attempt(query, method, limits._replace(work=work)):
+            if limits.stopped():
+                return Z3Answer(None, "the time limit was reached")
+            if verdict := _attempt(query, method, Limits(work, limits.deadline)):
                 return verdict
-    if limits.expired:
-        return Verdict(None, "the time limit was reached")
-    return Verdict(None, f"Z3 did not decide it within the work limit of {limits.work:,}")
+    if limits.stopped():
+        return Z3Answer(None, "the time limit was reached")
+    return Z3Answer(None, f"Z3 did not decide it within the work limit of {allowed:,}")
 
 
 def _methods(query: Query) -> Iterator[_Method]:
@@ -69,31 +69,33 @@ def _methods(query: Query) -> Iterator[_Method]:
             yield _Method(encoding, None if has_calls else "qffp" if has_floats else "qfbv")
 
 
-def _attempt(query: Query, method: _Method, limits: Limits) -> Verdict | None:
+def _attempt(query: Query, method: _Method, limits: Limits) -> Z3Answer | None:
     encoding = method.encoding
     outcome, values = _check(method, encoding.refutation(), limits)
     if outcome != z3.sat:
         return (
-            Verdict(True, "Z3 found that no counterexample exists") if outcome == z3.unsat else None
+            Z3Answer(True, "Z3 found that no counterexample exists")
+            if outcome == z3.unsat
+            else None
         )
     if query.is_refuted_by(point := query.point_from(values)):
-        return Verdict(False, "Z3 found this counterexample", point)
+        return Z3Answer(False, "Z3 found this counterexample", point)
     # The model overflows or leans on an undefined result: ask for one that does not.
     if clean := encoding.defined + encoding.no_overflow:
         outcome, better = _check(method, encoding.refutation(clean), limits)
         if outcome == z3.sat and query.is_refuted_by(found := query.point_from(better)):
-            return Verdict(False, "Z3 found this counterexample", found)
+            return Z3Answer(False, "Z3 found this counterexample", found)
     if encoding.no_overflow and not encoding.abstracted:
         if encoding.defined:
             values = _check(method, encoding.refutation(encoding.defined), limits)[1] or values
         if query.is_refuted_by(point := query.point_from(values, exact=True), exact=True):
             reason = "it fails over unbounded integers, but only points that overflow were found"
-            return Verdict(False, reason, point)
+            return Z3Answer(False, reason, point)
     if outcome == z3.unknown:
         return None
     if encoding.defined and outcome == z3.unsat:
-        return Verdict(None, "it depends on an undefined shift or float conversion")
-    return Verdict(None, "the evaluator does not confirm Z3's counterexample")
+        return Z3Answer(None, "it depends on an undefined shift or float conversion")
+    return Z3Answer(None, "the evaluator does not confirm Z3's counterexample")
 
 
 def _check(method: _Method, text: str, limits: Limits) -> _Outcome:
@@ -120,8 +122,8 @@ def _check_in(context: z3.Context, method: _Method, text: str, limits: Limits) -
         # The default solver picks tactics that run on timers, so its answers vary by machine.
         solver = z3.SimpleSolver(ctx=context)
         solver.set("arith.solver", method.arithmetic, "relevancy", 0, "random_seed", 0)
-    milliseconds = min(max((limits.deadline - time.monotonic()) * 1000, 1), _MAX_UNSIGNED)
-    work = min(limits.work, _MAX_UNSIGNED)
+    milliseconds = min(max(limits.seconds_left * 1000, 1), _MAX_UNSIGNED)
+    work = int(min(limits.allowed, _MAX_UNSIGNED))
     solver.set("rlimit", work, "timeout", int(milliseconds), "ctrl_c", False, "model", True)
     try:
         solver.from_string(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import factfold as ff
-from benchmarks.tables import schedule_checker
+from benchmarks.check_schedule import simulate
 from tests.cli.samples import BUFFERS, FUNCS, GRAPH, NODES
 
 
@@ -93,15 +93,14 @@ def test_help(factfold, capsys, command):
     assert "--json" in capsys.readouterr().out
 
 
-def test_halides_queries(factfold, shared):
-    outcome = factfold("prove", "--json", "--file", shared / "data/halide/evaluation.tsv")
+def test_halides_queries(factfold, data):
+    outcome = factfold("prove", "--json", "--file", data / "halide/evaluation.tsv")
     assert outcome.json["counts"] == {"proved": 4134, "refuted": 866}
 
 
-def test_the_reference_checker_accepts_resnet_at_80_percent(factfold, shared):
-    path = shared / "data/graphs/resnet50_train.json"
+def test_the_reference_checker_accepts_resnet_at_80_percent(factfold, data):
+    path = data / "graphs/resnet50_train.json"
     found = factfold("plan", path, "--budget", "80%", "--work-limit", 4_000_000, "--json").json
-    simulate = schedule_checker(shared / "data")
     checked = simulate(json.loads(path.read_text()), found["schedule"], found["budget"])
     assert checked["valid"] and checked["overhead_pct"] <= 0.5
 

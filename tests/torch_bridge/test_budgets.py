@@ -13,8 +13,9 @@ import factfold.torch
 from factfold.ir import UsageError
 from factfold.solver import BudgetError
 from factfold.torch import CaptureError
-from factfold.torch.measuring import footprints, standins
-from factfold.torch.planning import by_shape
+from factfold.torch import measuring as footprints
+from factfold.torch import measuring as standins
+from factfold.torch import planning as by_shape
 from tests.torch_bridge.support import (
     Formula,
     Loss,
@@ -50,7 +51,7 @@ def test_planning_runs_one_operator_at_a_time_and_changes_nothing(monkeypatch):
     planned(module, "100%").prepare(x)
     assert torch.equal(generator, torch.get_rng_state())
     assert module.layers[1].num_batches_tracked == 0
-    assert [call.operator_name for call in measured].count("aten.addmm.default") == 1
+    assert [node.operator.name for node in measured].count("aten.addmm.default") == 1
 
 
 def test_an_operator_larger_than_memory_is_never_tried():

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from factfold.torch import CompiledStep
+from factfold.torch.executable import Executable
 from factfold.torch.frontend import Choice
-from factfold.torch.running.executable import Executable
 from tests.torch_bridge.support import (
     Formula,
     Loss,
@@ -33,16 +33,18 @@ class Wasteful:
         self.random = random.Random(0)
 
     def __call__(self, capture):
-        return lambda _sizes: Choice(
-            lambda: None, Executable(capture, self.schedule(capture.program))
-        )
+        def choose(sizes):
+            step = capture.at(sizes)
+            return Choice(lambda: None, Executable(step, self.schedule(step.graph)))
 
-    def schedule(self, program):
+        return choose
+
+    def schedule(self, graph):
         schedule, repeatable = [], []
-        for call in program.calls:
+        for node in graph.nodes:
             schedule += [name for name in repeatable if self.random.random() < self.share]
-            schedule.append(call.name)
-            repeatable += [call.name] * (call.repeatable and not program.is_view(call))
+            schedule.append(node.name)
+            repeatable += [node.name] * node.operator.repeatable
         return schedule
 
 

@@ -14,7 +14,7 @@ from torch._functorch import aot_autograd
 from torch._functorch._aot_autograd import descriptors, graph_compile, runtime_wrappers, schemas
 from torch._higher_order_ops.effects import with_effects
 
-from .nodes import dotted_path
+from .tracing import dotted_path
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Which sizes of a call's arguments vary, and over what range."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
@@ -11,10 +13,10 @@ import torch
 from torch import nn
 
 from factfold.ir import Given, Sort, UsageError, free_variables, var
-from factfold.rewrite import range_check
 from factfold.solver import ShapeRange
 
-from ..private.dims import Dimension, children, map_tree, read_dim
+from ...runtime import range_check
+from ..private.dynamo import Dimension, children, map_tree, read_dim
 
 
 class Axis(NamedTuple):
@@ -143,3 +145,35 @@ def _axes_of(entry: Any, tensor: torch.Tensor, where: str) -> list[Axis]:
             "from axis to Dim, or a tuple with an entry for each axis"
         )
     return [Axis(tensor, a % rank, d) for a, d in entry.items() if isinstance(d, Dimension)]
+
+
+def arguments_at(shape: Mapping[str, int], axes: Sequence[Axis], arguments: Any) -> Any:
+    """``arguments`` with each tensor that varies resized to ``shape``."""
+    resized = resized_tensors(shape, axes)
+    return map_tree(lambda leaf: resized.get(id(leaf), leaf), arguments)
+
+
+def resized_tensors(
+    shape: Mapping[str, int], axes: Sequence[Axis], device: str | None = None
+) -> dict[int, torch.Tensor]:
+    """A tensor of the same kind at ``shape`` for each that varies, by the original's ``id``."""
+    tensors = {id(axis.tensor): axis.tensor for axis in axes}
+    sizes = {key: list(tensor.shape) for key, tensor in tensors.items()}
+    for tensor, position, dimension in axes:
+        sizes[id(tensor)][position] = dimension.scale * shape[dimension.name] + dimension.offset
+    return {key: _like(tensor, sizes[key], device) for key, tensor in tensors.items()}
+
+
+def _like(tensor: torch.Tensor, sizes: list[int], device: str | None) -> torch.Tensor:
+    """Keep the order of the axes, and any gaps or offset, since a trace depends on them."""
+    strides, extent, old_extent = [0] * tensor.ndim, 1, 1
+    for axis in sorted(range(tensor.ndim), key=lambda axis: (tensor.stride(axis), -axis)):
+        if old := tensor.stride(axis):
+            is_dense = old == old_extent or tensor.shape[axis] == 1
+            strides[axis] = extent if is_dense else max(old, extent + 1)
+            extent = strides[axis] * sizes[axis]
+            old_extent = (old_extent if is_dense else old) * tensor.shape[axis]
+    offset = int(tensor.storage_offset())
+    storage = torch.empty(offset + extent, dtype=tensor.dtype, device=device or tensor.device)
+    example = storage.new_empty(0).set_(storage.untyped_storage(), offset, sizes, strides)
+    return example.requires_grad_(tensor.requires_grad)

@@ -11,18 +11,17 @@ from typing import Any
 from torch import nn
 
 from factfold.ir import Term, all_of, as_size, parse_budget, var
-from factfold.rewrite import PlanTree, highest_unplanned, load_plan_tree, plan_tree
 
+from ...runtime import PlanTree, highest_unplanned, load_plan_tree, plan_tree
+from ..capture import Capture
 from ..errors import CaptureError
+from ..executable import Executable
 from ..frontend import Choice, Entry
-from ..measuring.standins import kernel_settings
-from ..planning.options import Options
-from ..planning.report import describe_plan
-from ..private.dims import marked_dynamic, only_marked_sizes_vary
-from ..programs.capture import Capture
-from ..running.executable import Executable
-from .dimensions import Axis, DynamicShapes
-from .examples import arguments_at
+from ..measuring import kernel_settings
+from ..planning import Options
+from ..private.dynamo import marked_dynamic, only_marked_sizes_vary
+from ..report import describe_plan
+from .dimensions import Axis, DynamicShapes, arguments_at
 from .pieces import Piece, make_piece
 from .report import RangePlan
 
@@ -93,13 +92,14 @@ class RangeEntry(Entry):
             planned, shape = self._planned.get((capture, kernel_settings())), _shape.get()
             if planned is None:
                 raise _UnplannedError
-            self.report, tree = planned.report, planned.tree
+            self.report, tree, step = planned.report, planned.tree, planned.piece.step
             branch = tree.select(shape)
             if id(branch) not in planned.executables:
-                planned.executables[id(branch)] = Executable(capture, branch.plan.schedule)
+                planned.executables[id(branch)] = Executable(step, branch.plan.schedule)
             return Choice(
-                cache(lambda: describe_plan(tree.plan_at(shape), capture, capture.at(sizes))),
+                cache(lambda: describe_plan(tree.plan_at(shape), step)),
                 planned.executables[id(branch)],
+                capture.symbol_values(sizes) | shape,
             )
 
         return choose
@@ -108,7 +108,7 @@ class RangeEntry(Entry):
         options, shapes = self.planner.options, self.planner.dynamic.shapes
         pieces, uncovered, reason = self._cover(args, kwargs, axes)
         peak = max(highest_unplanned(p.model, p.shapes).peak for p in pieces)
-        budget = parse_budget(options.budget_for(pieces[0].capture), peak)
+        budget = parse_budget(options.budget_for(pieces[0].step), peak)
         trees = tuple(self._tree(piece, budget, len(pieces)) for piece in pieces)
         report = RangePlan(shapes, budget, trees, uncovered, reason)
         for piece, tree in zip(pieces, trees, strict=True):

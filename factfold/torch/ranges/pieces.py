@@ -1,21 +1,22 @@
 """The part of a range that one trace covers, as a memory model over the user's dimensions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import sympy
 
 from factfold.ir import Term, all_of, from_sympy
 from factfold.solver import MemoryModel, ShapeRange, can_prove, shape_range
 
+from ..capture import Capture, Step
 from ..frontend import Captured
-from ..importer import step_graph
-from ..planning.options import Options
-from ..programs.capture import Capture
-from ..programs.program import Layout, Ref
-from .dimensions import Axis
-from .examples import resized_tensors
-from .workspaces import bound_footprints, shapes_to_measure
+from ..importer import as_term_if_size
+from ..measuring import with_measurements
+from ..planning import Options
+from ..private.tracing import plain_size
+from .dimensions import Axis, resized_tensors
+from .workspaces import bound_memory, shapes_to_measure
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Piece:
     """A trace, and the model of its memory at ``shapes``: those of the range with ``condition``."""
 
     capture: Capture
+    step: Step
     condition: Term
     model: MemoryModel
     shapes: ShapeRange
@@ -33,21 +35,25 @@ def make_piece(
 ) -> Piece:
     """Find where a trace holds, and measure its kernels there. ``axes`` are the traced call's."""
     capture = captured.capture
-    pairs = zip(captured.inputs, capture.program.inputs, strict=True)
-    layouts = {id(x): capture.program.layouts[r.name] for x, r in pairs if isinstance(r, Ref)}
-    meanings, guards = _in_dimensions(capture, layouts, axes)
+    traced = dict(zip(map(id, captured.inputs), capture.examples, strict=True))
+    meanings, guards = _in_dimensions(capture, traced, axes)
     conditions = [guard for guard in guards if not can_prove(guard, whole.facts)]
     shapes = whole.assume(*conditions)
+
+    def resolve(size: Any) -> Any:
+        return as_term_if_size(size.xreplace(meanings)) if isinstance(size, sympy.Basic) else size
+
+    step = capture.step(resolve, options.passes, shapes.facts)
     measured = shapes_to_measure(shapes, options.seed)
-    samples = [_sizes_at(shape, captured, layouts, axes) for shape in measured]
-    footprints = bound_footprints(capture, samples, options.budget_bytes)
-    graph = step_graph(capture, capture.program, footprints, meanings=meanings, facts=shapes.facts)
-    model = MemoryModel(graph, capture.parts)
-    return Piece(capture, all_of(conditions), model, shape_range(model, shapes.facts))
+    samples = [_symbols_at(shape, captured, traced, axes) for shape in measured]
+    memory = bound_memory(step.graph, samples, options.budget_bytes)
+    step = replace(step, graph=with_measurements(step.graph, memory))
+    model = MemoryModel(step.graph, step.parts)
+    return Piece(capture, step, all_of(conditions), model, shape_range(model, shapes.facts))
 
 
 def _in_dimensions(
-    capture: Capture, layouts: Mapping[int, Layout], axes: Sequence[Axis]
+    capture: Capture, examples: Mapping[int, Any], axes: Sequence[Axis]
 ) -> tuple[dict[sympy.Symbol, sympy.Expr], list[Term]]:
     """What the trace's symbols stand for, and what it assumed about the dimensions.
 
@@ -56,9 +62,9 @@ def _in_dimensions(
     meanings: dict[sympy.Symbol, sympy.Expr] = {}
     equations, dimensions = [], set()
     for tensor, position, dimension in axes:
-        if id(tensor) in layouts:
+        if id(tensor) in examples:
             symbol = sympy.Symbol(dimension.name, integer=True)
-            traced = layouts[id(tensor)].shape[position]
+            traced = plain_size(examples[id(tensor)].shape[position])
             size = dimension.scale * symbol + dimension.offset
             if isinstance(traced, sympy.Symbol):
                 meanings.setdefault(traced, size)
@@ -70,16 +76,14 @@ def _in_dimensions(
     return meanings, list(dict.fromkeys(map(from_sympy, own)))
 
 
-def _sizes_at(
-    shape: Mapping[str, int],
-    captured: Captured,
-    layouts: Mapping[int, Layout],
-    axes: Sequence[Axis],
-) -> tuple[int, ...]:
-    """The values of the trace's symbols for arguments like the traced ones at another shape."""
-    values = dict(zip(captured.capture.symbols, captured.sizes, strict=True))
+def _symbols_at(
+    shape: Mapping[str, int], captured: Captured, examples: Mapping[int, Any], axes: Sequence[Axis]
+) -> dict[str, int]:
+    """The values of all symbols for arguments like the traced ones at another shape."""
+    values = captured.capture.symbol_values(captured.sizes)
     for key, tensor in resized_tensors(shape, axes, "meta").items():
-        if layout := layouts.get(key):
-            pairs = zip(layout.shape + layout.strides, tensor.shape + tensor.stride(), strict=True)
-            values.update((traced, size) for traced, size in pairs if traced in values)
-    return tuple(values.values())
+        if (example := examples.get(key)) is not None:
+            traced = map(plain_size, (*example.shape, *example.stride()))
+            pairs = zip(traced, (*tensor.shape, *tensor.stride()), strict=True)
+            values.update((x.name, size) for x, size in pairs if isinstance(x, sympy.Symbol))
+    return values | dict(shape)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from factfold.ir import Displayable, Term, all_of, evaluate, format_bytes
-from factfold.rewrite import PlanTree
 from factfold.solver import ShapeRange
 
+from ...runtime import PlanTree
 from .workspaces import MARGIN
 
 _SAMPLES = 4000

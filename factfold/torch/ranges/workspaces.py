@@ -7,18 +7,37 @@ least weights that cover every measurement. Where no such sum matches exactly, a
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import sympy
 from ortools.linear_solver import pywraplp
 
-from factfold.ir import Sort, as_size, var
+from factfold.ir import (
+    Graph,
+    Node,
+    Sort,
+    Term,
+    Trait,
+    as_attributes,
+    as_size,
+    change_type,
+    evaluate,
+    known,
+    product,
+    times,
+    total,
+    var,
+)
 from factfold.solver import ShapeRange
 
-from ..measuring.footprints import Footprint, measure_footprints
-from ..private.sizes import evaluate_size
-from ..programs.capture import Capture
-from ..programs.program import Call, Program, Size, references
+from ..arguments import Held
+from ..aten import storage_owners
+from ..measuring import KernelMemory, measure_memory
+from ..passes import is_marker, relinked
+from ..private.tracing import evaluate_size
+from ..tensors import placement, tensor_type_of
 
 MARGIN = 0.25
 _RANDOM_SHAPES = 12
@@ -26,6 +45,7 @@ _MOST_CORNERS = 16
 _ROUNDING = 1e-6
 
 Sizes = tuple[int, ...]
+Evaluator = Callable[[Any], Any]  # From a size to its value at one sample.
 
 
 def shapes_to_measure(shapes: ShapeRange, seed: int) -> list[dict[str, int]]:
@@ -38,57 +58,75 @@ def shapes_to_measure(shapes: ShapeRange, seed: int) -> list[dict[str, int]]:
     return [dict(items) for items in dict.fromkeys(tuple(shape.items()) for shape in found)]
 
 
-def bound_footprints(
-    capture: Capture, samples: Sequence[Sizes], limit: int | None
-) -> dict[str, Footprint]:
-    """A symbolic footprint for each call, which covers what it allocates at each sample."""
-    program = capture.program
-    measured = {sizes: measure_footprints(capture.at(sizes), limit=limit) for sizes in samples}
-
-    @cache
-    def value(size: Size, sizes: Sizes) -> int:
-        values = dict(zip(capture.symbols, sizes, strict=True))
-        return int(evaluate_size(size, values) if isinstance(size, sympy.Basic) else size)
-
-    bounds = {}
-    for call in program.calls:
-        seen = {sizes: found[call.name] for sizes, found in measured.items() if call.name in found}
-        if seen:
-            bounds[call.name] = _bound_call(program, call, seen, value)
+def bound_memory(
+    graph: Graph, samples: Sequence[Mapping[str, int]], limit: int | None
+) -> dict[str, KernelMemory]:
+    """For each kernel, symbolic sizes that cover what it allocates at each sample."""
+    evaluators = [cache(partial(_evaluated, values)) for values in samples]
+    measured = {at: measure_memory(_at(graph, at), limit=limit) for at in evaluators}
+    owners, bounds = storage_owners(graph.nodes), {}
+    for node in graph.nodes:
+        if seen := {at: found[node.name] for at, found in measured.items() if node.name in found}:
+            bounds[node.name] = _bound_node(graph, node, owners, seen)
     return bounds
 
 
-def _bound_call(
-    program: Program,
-    call: Call,
-    seen: Mapping[Sizes, Footprint],
-    value: Callable[[Size, Sizes], int],
-) -> Footprint:
-    counts = _element_counts(program, call)
+def _evaluated(values: Mapping[str, int], entry: Any) -> Any:
+    if isinstance(entry, Term):
+        return evaluate(entry, values, overflow="exact")
+    is_symbolic = isinstance(entry, Held) and isinstance(entry.value, sympy.Basic)
+    return evaluate_size(entry.value, values) if is_symbolic else entry
 
-    def bound(needed: Mapping[Sizes, int]) -> Size:
+
+def _at(graph: Graph, at: Evaluator) -> Graph:
+    """The graph with numbers in its types and attributes."""
+
+    def fixed(entry: Any) -> Any:
+        if isinstance(entry, tuple):
+            return tuple(map(fixed, entry))
+        return at(entry) if isinstance(entry, Term | Held) else entry
+
+    fixed_type = cache(lambda kind: change_type(kind, lambda size: as_size(at(size))))
+    nodes = (
+        node
+        if node.has(Trait.CONSTANT)
+        else replace(
+            node,
+            outputs=tuple(replace(v, type=fixed_type(v.type)) for v in node.outputs),
+            attributes=as_attributes({key: fixed(e) for key, e in node.attributes.items()}),
+        )
+        for node in graph.nodes
+    )
+    return relinked(graph, nodes)
+
+
+def _bound_node(
+    graph: Graph, node: Node, owners: Mapping[str, str], seen: Mapping[Evaluator, KernelMemory]
+) -> KernelMemory:
+    counts = _element_counts(graph, node)
+
+    def bound(needed: Mapping[Evaluator, int]) -> Term:
         if max(needed.values()) <= 0:
-            return 0
-        rows = tuple(tuple(value(count, sizes) for count in counts) for sizes in needed)
-        weights = _least_weights(rows, tuple(needed.values()))
-        return sum(weight * count for weight, count in zip(weights, counts, strict=True) if weight)
+            return as_size(0)
+        rows = tuple(tuple(map(at, counts)) for at in needed)
+        return total(map(times, _least_weights(rows, tuple(needed.values())), counts))
 
     results = []
-    for position, name in enumerate(call.results):
-        traced = 0 if name in program.bases else program.layouts[name].storage_bytes
-        excess = {sizes: f.results[position] - value(traced, sizes) for sizes, f in seen.items()}
-        results.append(traced + bound(excess))
-    return Footprint(tuple(results), bound({sizes: f.workspace for sizes, f in seen.items()}))
+    for position, value in enumerate(node.outputs):
+        is_own = owners[value.name] == value.name
+        traced = placement(tensor_type_of(value))[2] if is_own else as_size(0)
+        excess = {at: found.results[position] - at(traced) for at, found in seen.items()}
+        results.append(total([traced, bound(excess)]))
+    return KernelMemory(tuple(results), bound({at: found.workspace for at, found in seen.items()}))
 
 
-def _element_counts(program: Program, call: Call) -> list[Size]:
+def _element_counts(graph: Graph, node: Node) -> list[Term]:
     """The elements of each tensor and of one of its rows, constant factors aside; then 1."""
     # A marker's workspace is the copy of a gradient.
-    names = (call.inputs + call.results) or references(program.outputs)
-    shapes = (program.layouts[name].shape for name in names)
-    counts = (math.prod(part) for shape in shapes for part in (shape, shape[1:]))
-    varying = (count.as_coeff_Mul()[1] for count in counts if isinstance(count, sympy.Basic))
-    return [*dict.fromkeys(varying), 1]
+    values = graph.outputs if is_marker(node) else node.inputs + node.outputs
+    parts = (part for value in values for part in (value.shape, value.shape[1:]))
+    counts = (product(extent for extent in part if known(extent) is None) for part in parts)
+    return [*dict.fromkeys(count for count in counts if known(count) is None), as_size(1)]
 
 
 @cache
@@ -97,8 +135,8 @@ def _least_weights(rows: tuple[Sizes, ...], needed: Sizes) -> list[int]:
     solver = pywraplp.Solver.CreateSolver("GLOP")
     unknowns = [solver.NumVar(0, solver.infinity(), "") for _ in rows[0]]
     totals = [sum(u * float(x) for u, x in zip(unknowns, row, strict=True)) for row in rows]
-    for total, amount in zip(totals, needed, strict=True):
-        solver.Add(total >= amount)
+    for weighted, amount in zip(totals, needed, strict=True):
+        solver.Add(weighted >= amount)
     solver.Minimize(sum(totals))
     solved = solver.Solve() == solver.OPTIMAL
     found = [unknown.solution_value() if solved else 0.0 for unknown in unknowns]

@@ -1,6 +1,6 @@
 """The built-in operators: each one's annotation, shape rule, cost and NumPy function."""
 
-from . import containers, dense, elementwise, funcs, sources, views
+from . import containers, dense, elementwise, sources, views
 
 OPERATORS = (
     *sources.OPERATORS,
@@ -8,5 +8,4 @@ OPERATORS = (
     *views.OPERATORS,
     *dense.OPERATORS,
     *containers.OPERATORS,
-    *funcs.OPERATORS,
 )

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...terms import Term
-from ..aliasing import Annotation
+from ..annotations import Annotation
 from ..errors import GraphError
-from ..operators import Operator, ShapeRule, is_repeatable
+from ..operators import Operator, ShapeRule, Trait, is_repeatable
 from ..sizes import ONE, differ, known, size_label
 from ..types import TensorType, ValueType
 
@@ -16,11 +16,13 @@ def built_in(
     shape: ShapeRule | None,
     function: Callable[..., Any] | None,
     annotation: str = "",
+    *traits: Trait,
     **fields: Any,
 ) -> Operator:
     parsed = Annotation.parse(annotation)
     fields.setdefault("repeatable", is_repeatable(parsed, fields.get("side_effects", False), None))
-    return Operator(name, parsed, shape, function, declares_layout=True, **fields)
+    fields |= {"traits": frozenset(traits), "declares_layout": True, "built_in": True}
+    return Operator(name, parsed, shape, function, **fields)
 
 
 def free(_inputs: Sequence[ValueType], _outputs: Sequence[ValueType]) -> int:

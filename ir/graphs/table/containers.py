@@ -1,10 +1,12 @@
 """Lists and tuples, and the operators whose code lies elsewhere: blocks and unknown calls."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import GraphError
+from ..operators import Operator, ShapeRule, Trait
 from ..sizes import Size, size
 from ..types import ListType, TensorType, TupleType, ValueType, tensor_type, without_layout
 from .common import axis_of, built_in, free, tensor
@@ -68,22 +70,34 @@ def _set(items: list[Any], item: Any, *, index: int) -> None:
     items[index] = item
 
 
+def _container(
+    name: str, shape: ShapeRule, function: Callable[..., Any], annotation: str, *traits: Trait
+) -> Operator:
+    return built_in(name, shape, function, annotation, Trait.CONTAINER, *traits, cost=free)
+
+
+def _get(items: Any, *, index: int, **_: Any) -> Any:
+    return items[index]
+
+
+def _tuple_shape(*items: ValueType) -> TupleType:
+    return TupleType(tuple(map(without_layout, items)))
+
+
 OPERATORS = (
-    built_in("list", _list_shape, lambda *items, **_: list(items), _COLLECTS, cost=free),
-    built_in("list_get", _get_shape, lambda xs, *, index, **_: xs[index], _EXTRACTS, cost=free),
-    built_in("list_set", _store_shape, _set, _STORES, cost=free),
-    built_in("list_append", _store_shape, lambda xs, x: xs.append(x), _STORES, cost=free),
+    _container("list", _list_shape, lambda *items, **_: list(items), _COLLECTS, Trait.MAKES_LIST),
+    _container("list_get", _get_shape, _get, _EXTRACTS, Trait.GETS_ITEM),
+    _container("list_set", _store_shape, _set, _STORES, Trait.STORES_ITEM),
+    _container("list_append", _store_shape, lambda xs, x: xs.append(x), _STORES, Trait.STORES_ITEM),
     built_in("concat_list", _concat_shape, lambda xs, *, axis, extent: np.concatenate(xs, axis)),
+    _container("tuple", _tuple_shape, lambda *items: items, _COLLECTS),
+    _container("tuple_get", _tuple_get_shape, _get, _EXTRACTS, Trait.GETS_ITEM),
     built_in(
-        "tuple",
-        lambda *items: TupleType(tuple(map(without_layout, items))),
-        lambda *items: items,
-        _COLLECTS,
-        cost=free,
+        "call", None, None, "(Any(a! -> *)...) -> Any(*)...", Trait.UNKNOWN_CODE, side_effects=True
     ),
-    built_in("tuple_get", _tuple_get_shape, lambda xs, *, index: xs[index], _EXTRACTS, cost=free),
-    built_in("call", None, None, "(Any(a! -> *)...) -> Any(*)...", side_effects=True),
     # What these two alias, write and allow is in their blocks; the entries are the cautious view.
-    built_in("if", None, None, "() -> Any(*)...", repeatable=False, reads_on_host=True),
-    built_in("loop", None, None, "(Any(a -> *)...) -> Any(*)...", repeatable=False),
+    built_in(
+        "if", None, None, "() -> Any(*)...", Trait.BRANCH, repeatable=False, reads_on_host=True
+    ),
+    built_in("loop", None, None, "(Any(a -> *)...) -> Any(*)...", Trait.LOOP, repeatable=False),
 )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...terms import Term
-from ..arrays import Array, has_numpy_dtype
+from ...terms.arrays import Array
+from ..arrays import has_numpy_dtype
 from ..errors import GraphError
 from ..operators import Operator
 from ..sizes import ONE, Size, product, size, total

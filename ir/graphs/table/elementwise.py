@@ -3,19 +3,23 @@
 A scalar operand is not a node: it is the attribute ``left`` or ``right``, a number or a term.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ...terms import Sort, Term
-from ..arrays import Array, has_numpy_dtype
+from ...terms.arrays import Array
+from ..arrays import has_numpy_dtype
 from ..errors import GraphError
-from ..operators import Operator
+from ..operators import Operator, Trait, is_neutral
 from ..types import TensorType, ValueType, tensor_type
 from .common import broadcast, built_in, require_fit, tensor
 
 IN_PLACE = "(Tensor(a!), Tensor) -> Tensor(a!)"
+
+
+_COMMUTATIVE = ("add", "mul", "and", "or", "eq", "ne")
 
 
 def _relu(x: Array, **options: Any) -> Any:
@@ -107,10 +111,17 @@ def _family(name: str, function: Callable[..., Any], arity: int) -> Iterator[Ope
     def compute_in_place(*arrays: Array, left: Any = None, right: Any = None) -> Any:
         return function(*_operands(arrays, left, right), out=arrays[0])
 
+    def copies(dtype: str, scalars: Mapping[str, Any]) -> bool:
+        scalar = scalars.get("right", scalars.get("left") if name in _COMMUTATIVE else None)
+        return is_neutral(name, scalar, dtype)
+
     twin = None if name in _COMPARISONS else f"{name}_"
-    yield built_in(name, shape, compute, in_place=twin)
+    traits = [Trait.POINTWISE, *[Trait.COMMUTATIVE] * (name in _COMMUTATIVE)]
+    yield built_in(name, shape, compute, "", *traits, in_place=twin, copies_when=copies)
     if twin is not None:
-        yield built_in(twin, shape_in_place, compute_in_place, IN_PLACE, functional=name)
+        yield built_in(
+            twin, shape_in_place, compute_in_place, IN_PLACE, Trait.POINTWISE, functional=name
+        )
 
 
 def _assign_shape(target: ValueType, *source: ValueType, right: Any = None) -> TensorType:
@@ -134,13 +145,18 @@ def _where_shape(condition: ValueType, *choices: ValueType) -> TensorType:
 OPERATORS = (
     *(op for name, function in _UNARY.items() for op in _family(name, function, 1)),
     *(op for name, f in (_BINARY | _COMPARISONS).items() for op in _family(name, f, 2)),
-    built_in("where", _where_shape, np.where),
-    built_in("copy", tensor, lambda x: x.copy()),
+    built_in("where", _where_shape, np.where, "", Trait.POINTWISE),
+    built_in("copy", tensor, lambda x: x.copy(), "", Trait.POINTWISE, Trait.COPY),
     built_in(
         "cast",
         lambda x, *, dtype: tensor_type(tensor(x).shape, dtype),
         lambda x, *, dtype: x.astype(dtype, order="C"),
+        "",
+        Trait.POINTWISE,
+        Trait.COPY,
     ),
-    built_in("copy_", _assign_shape, _assign, IN_PLACE),
-    built_in("update", lambda target, new: _written(target, tensor(new)), _assign, IN_PLACE),
+    built_in("copy_", _assign_shape, _assign, IN_PLACE, Trait.POINTWISE, Trait.ASSIGN),
+    built_in(
+        "update", lambda old, new: _written(old, tensor(new)), _assign, IN_PLACE, Trait.UPDATE
+    ),
 )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...terms import Term
-from ..arrays import Array
+from ...terms.arrays import Array
 from ..errors import GraphError
+from ..operators import Trait
 from ..sizes import (
     ONE,
     ZERO,
@@ -177,15 +178,16 @@ def _split(x: Array, *, count: int, axis: int) -> Any:
     return pieces[0] if count == 1 else pieces
 
 
+_VIEWS: tuple[tuple[Any, ...], ...] = (
+    ("slice", _slice_shape, _slice, Trait.SLICE),
+    ("transpose", _transpose_shape, lambda x, *, axes: x.transpose(axes)),
+    ("reshape", _reshape_shape, lambda x, *, shape: x.reshape(shape)),
+    ("broadcast_to", _broadcast_shape, np.broadcast_to, Trait.BROADCAST),
+    ("view", _dtype_view_shape, lambda x, *, dtype: x.view(dtype)),
+    ("as_strided", _strided_shape, _strided),
+    ("split", _split_shape, _split),
+)
 OPERATORS = tuple(
-    built_in(name, shape, function, "(Tensor(a)) -> Tensor(a)...", cost=free)
-    for name, shape, function in (
-        ("slice", _slice_shape, _slice),
-        ("transpose", _transpose_shape, lambda x, *, axes: x.transpose(axes)),
-        ("reshape", _reshape_shape, lambda x, *, shape: x.reshape(shape)),
-        ("broadcast_to", _broadcast_shape, np.broadcast_to),
-        ("view", _dtype_view_shape, lambda x, *, dtype: x.view(dtype)),
-        ("as_strided", _strided_shape, _strided),
-        ("split", _split_shape, _split),
-    )
+    built_in(name, shape, function, "(Tensor(a)) -> Tensor(a)...", Trait.VIEW, *traits, cost=free)
+    for name, shape, function, *traits in _VIEWS
 )

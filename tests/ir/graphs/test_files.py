@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.tables import graph_files
 from factfold.ir import (
     FactfoldError,
     FileError,
@@ -20,9 +21,9 @@ from factfold.ir import (
     TensorType,
     evaluate,
     load_graph,
-    register_operator,
     run,
 )
+from factfold.ir.graphs.registry import register_operator
 
 SAMPLE = Path(__file__).with_name("sample_v1.json")
 INPUTS = {"x": [[1, 2], [3, 4], [5, 6]], "k": 1, "rate": 0.5}
@@ -99,9 +100,9 @@ def test_an_operator_that_is_not_registered_loads_as_opaque(tmp_path):
     assert stand_in.opaque and stand_in.random
 
 
-def test_benchmark_graphs_load_as_they_are(shared):
+def test_benchmark_graphs_load_as_they_are(data):
     for name in ("resnet50_train", "rl100", "gpt2_6"):
-        path = shared / "data" / "graphs" / f"{name}.json"
+        path = graph_files(data)[name]
         graph = load_graph(path)
         rows = [
             {

@@ -15,11 +15,10 @@ from factfold.ir import (
     TensorType,
     change_funcs,
     evaluate,
-    operator_table,
-    register_operator,
     run,
     tensor_type,
 )
+from factfold.ir.graphs.registry import operator_table, register_operator
 
 X = np.arange(1, 7, dtype="float32").reshape(3, 2).T / 4
 Y = np.array([2, 1, 0.5], "float32")

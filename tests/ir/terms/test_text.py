@@ -151,7 +151,7 @@ def test_sharing_survives_printing():
     assert len(postorder(term)) == 201
 
 
-def test_real_queries_print_as_halide_printed_them(shared):
-    with (shared / "data/halide/evaluation.tsv").open() as stream:
+def test_real_queries_print_as_halide_printed_them(data):
+    with (data / "halide/evaluation.tsv").open() as stream:
         texts = [row["expression"] for row in csv.DictReader(stream, delimiter="\t")][::5]
     assert [str(parse(text)) for text in texts] == texts

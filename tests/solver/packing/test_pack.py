@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from factfold.ir import LimitError, UsageError
 from factfold.solver import Buffer, NoPlacementError, Placement, load_buffers, pack
-from factfold.solver.packing.effort import Effort
-from factfold.solver.packing.restarts import Search, _luby
+from factfold.solver.limits import Limits
+from factfold.solver.packing.restarts import RestartSearch, _luby
 from factfold.solver.packing.sections import split
 
 
@@ -76,8 +76,8 @@ def test_the_search_alone_decides_tight_instances(alignment, capacity):
     verdicts = set()
     for seed in range(60):
         for members, group in split(full_of_time(seed), alignment):
-            search = Search(group, capacity, seed)
-            offsets = search.run(Effort(None, math.inf))
+            search = RestartSearch(group, capacity, seed)
+            offsets = search.run(Limits.start(None, math.inf))
             assert search.impossible == (offsets is None) != fits(members, capacity, alignment)
             verdicts.add(search.impossible)
             if offsets is not None:
@@ -136,14 +136,14 @@ def test_the_same_seed_and_work_give_the_same_offsets():
 
 
 def test_ctrl_c_keeps_the_lowest_placement(monkeypatch, ctrl_c_after):
-    run = Search.run
+    run = RestartSearch.run
 
-    def interrupted(self, effort, restarts):
+    def interrupted(self, limits, restarts):
         ctrl_c_after(0.01)
         while True:
-            run(self, effort, 1)
+            run(self, limits, 1)
 
-    monkeypatch.setattr(Search, "run", interrupted)
+    monkeypatch.setattr(RestartSearch, "run", interrupted)
     buffers = full_of_time(1, steps=60, load=40)
     assert pack(buffers) == pack(buffers, work_limit=0)
 
@@ -178,6 +178,6 @@ def test_huge_numbers():
 
 
 @pytest.mark.parametrize("name", "ACHJ")
-def test_minimalloc_instances(shared, name):
-    buffers = load_buffers(shared / "data" / "minimalloc" / f"{name}.1048576.csv")
+def test_minimalloc_instances(data, name):
+    buffers = load_buffers(data / "minimalloc" / f"{name}.1048576.csv")
     assert pack(buffers, "1MiB", work_limit=200_000).height <= 2**20

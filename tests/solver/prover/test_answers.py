@@ -176,12 +176,12 @@ def test_z3_is_set_up_and_torn_down_where_ctrl_c_cannot_land(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "step"), [("evaluation", 1), ("hard", 1), ("unproved", 3)])
-def test_halides_queries(shared, name, step):
-    for claim, is_valid in halide_queries(shared / "data", name)[::step]:
+def test_halides_queries(data, name, step):
+    for claim, is_valid in halide_queries(data, name)[::step]:
         assert ff.prove(claim).status == ("proved" if is_valid else "refuted"), claim
 
 
-def test_pytorchs_shape_queries(shared):
-    for condition, facts, always in shape_queries(shared / "data"):
+def test_pytorchs_shape_queries():
+    for condition, facts, always in shape_queries():
         claim = ff.from_sympy(condition)
         assert ff.prove(claim if always else ~claim, facts), claim

@@ -1,1 +1,0 @@
-"""What each operator really allocates and how long it takes."""

@@ -1,1 +1,0 @@
-"""Choosing the plan for each call."""

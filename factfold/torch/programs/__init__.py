@@ -1,1 +1,0 @@
-"""A traced step as plain data, made safe to recompute."""

@@ -1,0 +1,108 @@
+"""What a user learns about the plan of a step."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from factfold.ir import Displayable, Node, Term, evaluate, format_bytes
+from factfold.solver import Plan
+
+from .aten import storage_owners
+from .capture import Step
+
+_MODULES_SHOWN = 5
+_WORKSPACE = "(workspace)"
+
+
+@dataclass(frozen=True, repr=False)
+class StepPlan(Displayable):
+    """The plan of one step at one input shape.
+
+    ``plan`` is the planner's own result, with the graph, the schedule and the memory at each step.
+    ``alive_at_peak`` gives the bytes at the peak by the module that made them, largest first. A
+    gradient is listed under its parameter, as in ``"head.weight.grad"``.
+    """
+
+    plan: Plan
+    flops: int  # Of the step without recomputation.
+    recomputed_flops: int
+    alive_at_peak: Mapping[str, int]
+
+    @property
+    def peak(self) -> int:
+        """The most bytes that the step will hold at once."""
+        return self.plan.peak
+
+    @property
+    def budget(self) -> int:
+        """The budget in bytes."""
+        return self.plan.budget
+
+    @property
+    def unplanned_peak(self) -> int:
+        """The peak of the traced step without recomputation or reordering."""
+        return self.plan.unplanned_peak
+
+    @property
+    def overhead(self) -> float:
+        """Extra compute, as a fraction of the step's cost."""
+        return self.plan.overhead
+
+    @property
+    def lower_bound(self) -> float:
+        """An overhead that no plan within the budget can be below."""
+        return self.plan.lower_bound
+
+    @property
+    def extra_flops(self) -> float:
+        """Recomputed FLOPs, as a fraction of the step's."""
+        return self.recomputed_flops / self.flops if self.flops else 0.0
+
+    def __repr__(self) -> str:
+        return f"<StepPlan: peak {format_bytes(self.peak)}, {self.overhead:.1%} extra compute>"
+
+    def __str__(self) -> str:
+        largest = list(self.alive_at_peak.items())[:_MODULES_SHOWN]
+        return "\n".join(
+            [
+                f"peak {format_bytes(self.peak)} of {format_bytes(self.budget)} "
+                f"(unplanned: {format_bytes(self.unplanned_peak)})",
+                f"extra compute {self.overhead:.2%} (no plan is below {self.lower_bound:.2%}), "
+                f"extra FLOPs {self.extra_flops:.2%}",
+                "largest at the peak:",
+                *(f"  {format_bytes(size):>11}  {module}" for module, size in largest),
+            ]
+        )
+
+
+def describe_plan(plan: Plan, step: Step) -> StepPlan:
+    """The report for a plan of a step's graph."""
+    runs, labels = Counter(plan.schedule), tensor_labels(step)
+    flops = {node.name: flops_of(node, plan.shape) for node in step.graph.nodes}
+    alive: Counter[str] = Counter()
+    for name, size in plan.alive_at_peak.items():
+        alive[labels.get(name, _WORKSPACE)] += size
+    alive[_WORKSPACE] += plan.peak - alive.total()
+    return StepPlan(
+        plan=plan,
+        flops=sum(flops.values()),
+        recomputed_flops=sum(count * (runs[name] - 1) for name, count in flops.items()),
+        alive_at_peak=dict((+alive).most_common()),
+    )
+
+
+def flops_of(node: Node, shape: Mapping[str, int]) -> int:
+    """The FLOPs of one run of a node, as PyTorch counts them."""
+    flops = node.attributes.get("flops", 0)
+    return int(evaluate(flops, shape, overflow="exact") if isinstance(flops, Term) else flops)
+
+
+def tensor_labels(step: Step) -> dict[str, str]:
+    """For each computed tensor, the module or the gradient that it belongs to."""
+    nodes = [node for node in step.graph.nodes if not node.operator.external]
+    labels = {v.name: n.attributes["module"] or "(top level)" for n in nodes for v in n.outputs}
+    owners = storage_owners(step.graph.nodes)
+    for name, gradient in zip(step.input_names, step.gradients, strict=False):
+        if gradient is not None:
+            labels[owners[gradient.name]] = f"{name}.grad"
+    return labels

@@ -1,0 +1,1 @@
+"""Equality saturation on egglog: rules as its text, extraction and explanations."""

@@ -1,1 +1,0 @@
-"""The pipeline over a graph, and executables that run it a part at a time."""

@@ -1,0 +1,77 @@
+"""The pipeline: a list of passes, run in order."""
+
+from collections.abc import Iterable
+from typing import cast
+
+from factfold.ir import (
+    Given,
+    Graph,
+    GraphError,
+    TensorType,
+    UsageError,
+    differ,
+    free_variables,
+    with_facts,
+)
+
+from .cse import merge_equal
+from .dce import remove_dead_code
+from .functionalize import remove_mutation
+from .rewritten import Pass, Rewritten
+from .simplify import simplify_graph
+
+
+def default_passes() -> list[Pass]:
+    """Return a new list of the passes that ``optimize`` runs, to reorder or extend.
+
+    They simplify under the facts, functionalize, and eliminate common subexpressions and dead code.
+    """
+    return [simplify_graph, remove_mutation, merge_equal, remove_dead_code]
+
+
+def optimize(graph: Graph, given: Given = (), *, passes: Iterable[Pass] | None = None) -> Rewritten:
+    """Run ``passes`` in order, by default those of ``default_passes``.
+
+    A pass takes a graph and returns a graph or a ``Rewritten``. ``given`` joins the facts of the
+    new graph, so a run that breaks it is refused.
+
+    >>> from factfold.ir import GraphBuilder
+    >>> b = GraphBuilder()
+    >>> x = b.input("x", ["max(n, 8)"])
+    >>> optimize(b.build(x.exp() + x.exp()), given=["n >= 16"]).graph.nodes
+    (x: float32[n] = input(), exp: float32[n] = exp(x), add: float32[n] = add(exp, exp))
+    """
+    result = Rewritten(assuming(graph, given))
+    for rewrite in default_passes() if passes is None else as_passes(passes):
+        before, result = result.graph, result.then(rewrite)
+        _check_outputs(before, result.graph, getattr(rewrite, "__name__", repr(rewrite)))
+    return result
+
+
+def as_passes(passes: Iterable[Pass]) -> tuple[Pass, ...]:
+    listed = tuple(passes) if isinstance(passes, Iterable) else (None,)
+    if not all(map(callable, listed)):
+        raise UsageError(f"passes must be a list of functions from graph to graph, not {passes!r}")
+    return cast("tuple[Pass, ...]", listed)
+
+
+def _check_outputs(before: Graph, after: Graph, name: str) -> None:
+    """Catch the pass at fault, before a later one meets its result."""
+    if len(before.outputs) != len(after.outputs):
+        counts = f"{len(after.outputs)} outputs in the place of {len(before.outputs)}"
+        raise GraphError(f"the pass {name} returned a graph with {counts}")
+    for old, new in zip(before.outputs, after.outputs, strict=True):
+        if isinstance(a := old.type, TensorType) and isinstance(b := new.type, TensorType):
+            if (a.dtype, len(a.shape)) != (b.dtype, len(b.shape)) or any(
+                map(differ, a.shape, b.shape)
+            ):
+                raise GraphError(f"the pass {name} turned the output ({old}) into ({new})")
+
+
+def assuming(graph: Graph, given: Given) -> Graph:
+    """Return the graph with more facts about its symbols."""
+    assumed = with_facts(graph, given)
+    if unknown := free_variables(*assumed.facts).keys() - graph.symbols.keys():
+        known = ", ".join(graph.symbols) or "none"
+        raise UsageError(f"a fact mentions {min(unknown)!r}, but the graph's symbols are: {known}")
+    return assumed

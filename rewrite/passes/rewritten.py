@@ -1,0 +1,64 @@
+"""What a graph rewrite returns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from factfold.ir import Displayable, Graph, UsageError, Value, ValueRef
+
+Pass: TypeAlias = "Callable[[Graph], Rewritten | Graph]"
+
+_SHOWN_CHANGES = 12
+
+
+class Change(NamedTuple):
+    """What happened to a node of the original graph, and why it was allowed."""
+
+    action: str
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rewritten(Displayable):
+    """A new graph with the same outputs, in the same positions, and the same effects.
+
+    ``replacements`` names the value that stands for each replaced one. All others kept their names,
+    or were removed.
+    """
+
+    graph: Graph
+    changes: tuple[Change, ...] = ()
+    replacements: Mapping[str, str] = field(default_factory=dict)
+
+    def value(self, old: ValueRef) -> Value:
+        """The value of the new graph that stands for one of the original."""
+        name = old.name if isinstance(old, Value) else old
+        return self.graph.value(self.replacements.get(name, name))
+
+    def then(self, rewrite: Pass) -> Rewritten:
+        """Apply another pass, and report both as one."""
+        later = rewrite(self.graph)
+        if isinstance(later, Graph):
+            later = Rewritten(later)
+        if not isinstance(later, Rewritten):
+            name = getattr(rewrite, "__name__", repr(rewrite))
+            raise UsageError(f"the pass {name} returned {later!r}: return a Graph or a Rewritten")
+        chained = {old: later.replacements.get(new, new) for old, new in self.replacements.items()}
+        replacements = {**later.replacements, **chained}
+        return Rewritten(later.graph, self.changes + later.changes, replacements)
+
+    def __repr__(self) -> str:
+        counts = Counter(change.action for change in self.changes)
+        summary = ", ".join(f"{count} {action}" for action, count in counts.items())
+        return f"<Rewritten {self.graph.name}: {summary or 'unchanged'}>"
+
+    def __str__(self) -> str:
+        shown = self.changes[:_SHOWN_CHANGES]
+        lines = [f"{node} {action}: {reason}" for action, node, reason in shown]
+        if len(self.changes) > len(shown):
+            lines.append(f"... and {len(self.changes) - len(shown)} more")
+        return "\n".join(lines) or "nothing changed"

@@ -1,1 +1,0 @@
-"""Carrying out memory plans: running them in NumPy, and writing them out as graphs."""

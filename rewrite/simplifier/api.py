@@ -1,0 +1,186 @@
+"""The simplifier's entry points."""
+
+from factfold.ir import (
+    DIVISIONS,
+    EvaluationError,
+    FactfoldError,
+    Given,
+    Op,
+    Term,
+    TermLike,
+    abbreviate,
+    apply_op,
+    as_query,
+    check_limits,
+    inline_lets,
+    is_mistyped,
+    postorder,
+)
+from factfold.solver import Facts
+
+from ..egraph.costs import MAX_COST, Costs, OperatorCosts
+from ..rules.rule import Rule, Rules, RuleSet
+from ..rules.shipped import shipped_rules
+from ..rules.verification import require_proof
+from .effort import Effort, as_effort
+from .pipeline import LARGE, Pipeline
+from .prover_budget import ProverBudget
+from .steps import Explanation, Journal
+
+
+class ContradictionError(FactfoldError, ValueError):
+    """Nothing satisfies the facts, so every term would equal every other under them."""
+
+
+def simplify(
+    expr: TermLike,
+    given: Given = (),
+    *,
+    effort: Effort | str = "normal",
+    rules: Rules = (),
+    trusted: Rules = (),
+    costs: OperatorCosts | None = None,
+    wrapping: bool = False,
+    time_limit: float | None = None,
+) -> Term:
+    """Return a term of the same type that equals ``expr`` wherever the facts hold.
+
+    The result never costs more than ``expr``, and is ``expr`` itself if nothing simpler is found.
+    The cost is the number of nodes as a tree; ``costs`` gives operators other weights than 1.
+    ``effort`` is ``"fast"``, ``"normal"``, ``"thorough"`` or an ``Effort``. ``rules`` are used
+    beside the shipped ones once Z3 has proved them, and ``trusted`` ones without a proof. After
+    ``time_limit`` seconds the best term so far is returned. Contradictory facts raise
+    ``ContradictionError``.
+
+    int32 and int64 are mathematical integers, so the result may overflow where ``expr`` did not,
+    though it is never computed in a narrower type. With ``wrapping`` they wrap, and the result is
+    equal in machine arithmetic.
+
+    >>> print(simplify("(x*4 + y)/4", given=["0 <= y", "y < 4"]))
+    x
+    """
+    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit).result
+
+
+def simplify_safely(term: Term, facts: Facts, effort: Effort | str = "normal") -> Term:
+    """Simplify a term of a program: the result adds no overflow, no variable and no read."""
+    try:
+        return _run(term, facts, effort, (), (), None, False, None, safe=True).result
+    except (ContradictionError, EvaluationError):
+        return term  # It may never run, and if it does it must fail as it did.
+
+
+def explain(
+    expr: TermLike,
+    given: Given = (),
+    *,
+    effort: Effort | str = "normal",
+    rules: Rules = (),
+    trusted: Rules = (),
+    costs: OperatorCosts | None = None,
+    wrapping: bool = False,
+    time_limit: float | None = None,
+) -> Explanation:
+    """Do what ``simplify`` does, and return the result with its steps and the last e-graph.
+
+    >>> print(explain("min(x + 0, 9)", given="x < 5"))
+    min(x + 0, 9)
+      normalize: (x + 0) => x  [add-zero]
+      normalize: min(x, 9) => x  [proved by normal form]
+    = x
+    cost 5 -> 1; stopped: minimal
+    """
+    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit, trace=True)
+
+
+def _run(
+    expr: TermLike,
+    given: Given,
+    effort: Effort | str,
+    rules: Rules,
+    trusted: Rules,
+    weights: OperatorCosts | None,
+    wrapping: bool,
+    time_limit: float | None,
+    *,
+    trace: bool = False,
+    safe: bool = False,
+) -> Explanation:
+    check_limits(time_limit)
+    written, facts = _read(expr, given, wrapping)
+    limits, costs, extra = (
+        as_effort(effort),
+        Costs(weights),
+        _usable(rules, trusted, facts.wrapping),
+    )
+    term = inline_lets(written)
+    if is_mistyped(term):  # No rule is known to hold at its real type.
+        return Explanation(
+            written, facts.terms, written, (), "unknown type", costs(term), costs(term)
+        )
+    if not facts.wrapping:
+        _check_constants(term)
+    journal = Journal(with_terms=len(postorder(term)) <= LARGE) if trace else None
+    prover = ProverBudget(term, facts, limits, time_limit, safe)
+    pipeline = Pipeline(term, prover, limits, extra, costs, journal)
+    result = pipeline.run()
+    if not _is_simpler(result, term, costs):
+        result, journal = term, None
+    return Explanation(
+        input=written,
+        given=facts.terms,
+        result=written if result is term else result,
+        steps=tuple(journal.steps) if journal else (),
+        stop_reason=pipeline.stop_reason,
+        input_cost=costs(term),
+        result_cost=costs(result),
+        egraph=pipeline.snapshot,
+    )
+
+
+def _is_simpler(new: Term, old: Term, costs: Costs) -> bool:
+    """Tell whether ``new`` costs less, or as much with constants in the place of variables."""
+    if new is old or costs(new) != costs(old):
+        return costs(new) < costs(old)
+    by_variables = Costs({Op.VAR: 2, Op.CALL: 2})
+    # Above MAX_COST the totals say nothing, but there only steps that must gain are taken.
+    return costs(old) == MAX_COST or by_variables(new) < by_variables(old)
+
+
+def _usable(rules: Rules, trusted: Rules, wrapping: bool) -> tuple[Rule, ...]:
+    """Return the caller's rules, having proved those that are neither shipped nor trusted."""
+    if rules == () == trusted:
+        return ()
+    shipped, unproved = set(shipped_rules()), RuleSet(trusted)
+    extra = tuple(rule for rule in RuleSet(rules, unproved) if rule not in shipped)
+    for rule in extra:
+        if rule not in unproved.rules:
+            require_proof(rule, wrapping)
+    return extra
+
+
+def _read(expr: TermLike, given: Given, wrapping: bool) -> tuple[Term, Facts]:
+    # Reading the facts together with the term gives each bare name the type that it has there.
+    if isinstance(given, Facts):
+        scope, term = given.resolve(expr)
+        wrapping = wrapping or given.wrapping
+        facts = Facts(scope.terms, wrapping=wrapping, real_algebra=given.real_algebra)
+    else:
+        term, terms = as_query(expr, given)
+        facts = Facts(terms, wrapping=wrapping)
+    if facts.terms and facts.contradictory:
+        shown = ", ".join(map(abbreviate, facts.terms[:8])) + ", ..." * (len(facts.terms) > 8)
+        raise ContradictionError(f"the facts are contradictory, so correct or drop one: {shown}")
+    return term, facts
+
+
+def _check_constants(term: Term) -> None:
+    """Raise EvaluationError if arithmetic on the input's own constants overflows."""
+    values = {}
+    for node in postorder(term):
+        if node.op is Op.CONST:
+            values[node] = node.payload
+        elif node.op in (Op.ADD, Op.SUB, Op.MUL, *DIVISIONS) and all(
+            a in values for a in node.args
+        ):
+            values[node] = apply_op(node, [values[arg] for arg in node.args])

@@ -1,0 +1,1 @@
+"""Rematerialization: a graph's memory model, the planners, and their checked plans."""

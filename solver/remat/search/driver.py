@@ -1,0 +1,308 @@
+"""The search itself: hands jobs to two threads and keeps the best of what they find.
+
+Under a work limit, results are taken in the order in which their jobs were handed out, and a job
+sees only what was known at that moment. So the outcome does not depend on thread timing.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Literal
+
+from ...limits import Limits, StopReason
+from .annealing import COOL, Cooling, anneal, cooling_for
+from .bound import LowerBoundSearch, largest_step, least_memory_at
+from .dependences import Candidate, DependenceIndex
+from .greedy import STYLES, Style, greedy, prune
+from .loading import KERNEL
+from .neighbourhood import FIRST_SIZE, improve
+from .results import Bound, good_enough
+from .simulator import simulate
+
+Kind = Literal["greedy", "bound", "anneal", "solver"]
+
+_THREADS = 2
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 0.3
+_WORK_WHILE_LOADING = 4_000_000
+# How the work is divided while no schedule fits, and once one does.
+_SHARES: dict[bool, dict[Kind, float]] = {
+    False: {"bound": 0.25, "greedy": 0.15, "anneal": 0.6},
+    True: {"bound": 0.25, "anneal": 0.6, "solver": 0.15},
+}
+
+
+@dataclass
+class Job:
+    """Its results can be read at any moment, so nobody has to wait for a job that is cancelled."""
+
+    kind: Kind
+    dependences: DependenceIndex
+    start: Candidate
+    goal: float
+    """A cost of repeats at which there is no need to go on."""
+    limits: Limits
+    rng: random.Random
+    found: Sequence[int] | None = None
+    bound: Bound = field(default_factory=lambda: Bound(0))
+    peak_bound: tuple[int, Bound] | None = None
+    size: float | None = None
+
+    def greedy(self, schedule: Sequence[int], budget: int, style: Style) -> None:
+        self.found = greedy(self.dependences, schedule, budget, style, self.limits)
+
+    def anneal(self, budget: int, cooling: Cooling) -> None:
+        bests = anneal(self.dependences, self.start, budget, cooling, self.rng, self.limits)
+        for schedule, fits, extra in bests:
+            self.found = schedule
+            if fits and extra <= self.goal:
+                return
+
+    def solve(self, budget: int, size: float, backend: str) -> None:
+        schedule: Sequence[int] = self.start.schedule
+        while self.limits.has_room():
+            better, size = improve(
+                self.dependences, schedule, budget, size, backend, self.rng, self.limits
+            )
+            self.size = size
+            if better is not schedule:
+                self.found = schedule = better
+                if self.dependences.extra(schedule) <= self.goal:
+                    return
+
+    def raise_bound(self, bounding: LowerBoundSearch) -> None:
+        """One round of the bound. Its schedule is often a few repairs from the best."""
+        fits = self.start.peak <= bounding.budget
+        schedule = bounding.advance(self.start.extra if fits else None, self.limits)
+        if bounding.bound.impossible:
+            self.peak_bound = bounding.budget + 1, bounding.bound
+        else:
+            self.bound = bounding.bound
+        if schedule is not None:
+            self.found = schedule
+            self.greedy(schedule, bounding.budget, self.rng.choice(STYLES))
+
+    def raise_peak_bound(self, bounding: LowerBoundSearch) -> None:
+        """Try to prove that no peak is below the present one: by one point, then by many."""
+        if len(bounding.points) == 1:
+            schedule = self.start.schedule
+            step = simulate(self.dependences.problem, schedule).memory.index(self.start.peak)
+            first = min(at for at in self.dependences.first_steps(schedule) if at >= step)
+            self.peak_bound = least_memory_at(self.dependences, schedule[first], self.limits)
+            if self.peak_bound[0] >= self.start.peak:
+                return
+        self.raise_bound(bounding)
+        self.bound = Bound(0)  # it holds for another budget
+
+
+class Search:
+    """The best schedule for a problem so far, and what has been proved about it."""
+
+    def __init__(
+        self,
+        dependences: DependenceIndex,
+        best: Candidate,
+        seed: int,
+        backend: str,
+        repeatable: bool,
+    ) -> None:
+        self.dependences, self.best, self.backend, self.repeatable = (
+            dependences,
+            best,
+            backend,
+            repeatable,
+        )
+        self.rng = random.Random(seed)
+        self.base_cost = dependences.problem.base_cost
+        self.peak_bound, self.peak_reason = largest_step(dependences)
+        self.size = FIRST_SIZE[backend]
+        self.aim_at(0)
+
+    def aim_at(self, budget: int) -> None:
+        """Set the budget. While it is proved too small, the search lowers the peak."""
+        self.budget, self.bound = budget, Bound(0)
+        self.bounding: LowerBoundSearch | None = None
+        self.styles = list(STYLES)
+        self.turns = count()
+        self.spent: Counter[Kind] = Counter()
+        self.fruitless = 0
+        self.anneal_work = 5000.0 + 200 * len(self.dependences.tasks)
+
+    @property
+    def fits(self) -> bool:
+        return self.best.peak <= self.budget
+
+    @property
+    def impossible(self) -> bool:
+        return self.peak_bound > self.budget
+
+    @property
+    def goal(self) -> float:
+        return good_enough(self.bound.extra, self.base_cost)
+
+    def begin(self, limits: Limits) -> None:
+        """Make the greedy start, in the calling thread, before anything heavy is loaded."""
+        target = max(self.budget, self.peak_bound)
+        style, reference = self.styles.pop(0), tuple(range(len(self.dependences.tasks)))
+        for schedule in dict.fromkeys((self.best.schedule, reference)):
+            self.offer(greedy(self.dependences, schedule, target, style, limits), limits)
+
+    def offer(self, schedule: Sequence[int], limits: Limits) -> None:
+        """Keep a schedule if, with its needless repeats dropped, it is the best so far."""
+        if not limits.stopped():
+            schedule = prune(self.dependences, schedule, self.budget, limits.stopped)
+        candidate = self.dependences.measure(schedule)
+        if candidate.rank(self.budget) < self.best.rank(self.budget):
+            if candidate.rank(self.budget)[:2] < self.best.rank(self.budget)[:2]:
+                self.fruitless = 0
+            self.best = candidate
+
+    def run(self, limits: Limits, slack: float, tick: Callable[[], object]) -> StopReason:
+        """Search until done, until impossibility is newly proved, or until the limits runs out.
+
+        ``slack`` is the time after the limits's deadline for taking in the last results.
+        """
+        running: dict[Future[None], Job] = {}
+        pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="factfold-search")
+        was_impossible = self.impossible
+        reason: StopReason | None = "interrupted"
+        try:
+            while (stop := self._stop_reason(limits, running, was_impossible)) is None:
+                while len(running) < _THREADS and self._work_left(limits, running) > 0:
+                    job, work = self._next_job(limits, running)
+                    running[pool.submit(work)] = job
+                watched = list(running)[: 1 if self.repeatable else None]
+                timeout = min(_POLL_SECONDS, max(limits.seconds_left, 0))
+                for future in wait(watched, timeout, FIRST_COMPLETED).done:
+                    future.result()
+                    self._take(running[future], limits, Limits(deadline=limits.deadline + slack))
+                    del running[future]
+                for job in () if self.repeatable else running.values():
+                    job.goal = self.goal
+                tick()
+            reason = stop
+        finally:
+            pool.shutdown(wait=False)
+            grace = min(slack / 4, _GRACE_SECONDS)
+            _cancel(running, grace)
+            if reason in ("time_limit", "interrupted"):
+                last = Limits(deadline=min(limits.deadline + slack, time.monotonic() + 0.5))
+                for job in running.values():
+                    self._take(job, limits, last)
+        return "optimal" if self._solved() else stop
+
+    def _solved(self) -> bool:
+        return self.best.extra <= self.goal if self.fits else self.best.peak <= self.peak_bound
+
+    def _stop_reason(
+        self, limits: Limits, running: dict[Future[None], Job], was_impossible: bool
+    ) -> StopReason | None:
+        if self._solved() or self.impossible != was_impossible:
+            return "optimal"
+        if limits.stopped():
+            return "time_limit"
+        # A small problem has only so many schedules worth seeing.
+        if self.fruitless > 20_000 + 1500 * len(self.dependences.tasks) ** 2:
+            return "converged"
+        return "work_limit" if limits.work_left <= 0 and not running else None
+
+    def _work_left(self, limits: Limits, running: dict[Future[None], Job]) -> float:
+        return limits.work_left - sum(job.limits.allowed for job in running.values())
+
+    def _take(self, job: Job, limits: Limits, pruning: Limits) -> None:
+        limits.spent += max(job.limits.spent, 1)
+        self.spent[job.kind] += int(job.limits.spent)
+        self.fruitless += int(job.limits.spent) if job.kind == "anneal" else 0
+        self.size = job.size or self.size
+        if job.bound.extra > self.bound.extra:
+            self.bound = job.bound
+        if job.peak_bound and job.peak_bound[0] > self.peak_bound:
+            self.peak_bound, self.peak_reason = job.peak_bound
+        if job.found is not None:
+            self.offer(job.found, pruning)
+
+    def _next_job(
+        self, limits: Limits, running: dict[Future[None], Job]
+    ) -> tuple[Job, Callable[[], None]]:
+        kind = self._next_kind(list(running.values()))
+        rng = random.Random(self.rng.getrandbits(64))
+        own = Limits(self._work_left(limits, running), limits.deadline)
+        job = Job(kind, self.dependences, self.best, self.goal, own, rng)
+        if kind == "bound":
+            assert self.bounding is not None
+            own.allowed = min(own.allowed, self.bounding.round_work)
+            raise_it = job.raise_peak_bound if self.impossible else job.raise_bound
+            return job, partial(raise_it, self.bounding)
+        own.allowed = min(own.allowed, self.anneal_work)
+        if kind == "solver":
+            own.allowed = min(own.allowed, 1_000_000)
+            return job, partial(job.solve, self.budget, self.size, self.backend)
+        target = self._target(rng)
+        if kind == "greedy":
+            reference = range(len(self.dependences.tasks))
+            if self.styles and not self.impossible:
+                return job, partial(job.greedy, reference, self.budget, self.styles.pop(0))
+            start = rng.choice((reference, self.best.schedule))
+            return job, partial(job.greedy, start, target, rng.choice(STYLES))
+        cooling = rng.choice(COOL)
+        if self.fits:
+            cooling = cooling_for(self.dependences, self.best, next(self.turns))
+            self.anneal_work *= 1.4**cooling.length
+        else:
+            self.anneal_work *= 1.05
+            job.goal = math.inf
+        own.allowed = min(own.allowed, self.anneal_work * cooling.length)
+        if not self.repeatable:
+            # Leave time to polish the result, and for shorter runs from it.
+            own.deadline -= 0.3 * limits.seconds_left
+        return job, partial(job.anneal, target, cooling)
+
+    def _target(self, rng: random.Random) -> int:
+        """The budget for one job: the real one, or while that is out of reach a step towards it."""
+        if not self.impossible and (self.fits or rng.random() < 0.5):
+            return self.budget
+        step = int(self.best.peak * rng.choice((0, 0.003, 0.01, 0.03, 0.1, 0.2))) + 1
+        return max(self.best.peak - step, self.budget, self.peak_bound)
+
+    def _next_kind(self, running: list[Job]) -> Kind:
+        """The kind of job that is furthest behind its share of the work."""
+        shares = dict(_SHARES[self.fits])
+        busy = {job.kind for job in running}
+        if "bound" in busy or self._bounding().finished:
+            del shares["bound"]
+        if self.styles and not self.impossible and "greedy" not in busy:
+            return "greedy"
+        if not KERNEL.ready() and not self.repeatable:
+            # Use the wait, but not with so much Python that the compiler never gets the GIL.
+            useful: dict[Kind, float] = {
+                kind: share for kind, share in shares.items() if kind != "anneal"
+            }
+            idle = not busy - {"anneal"} and self.spent.total() < _WORK_WHILE_LOADING
+            shares = useful if idle or "bound" in useful else {"anneal": 1}
+        spent = self.spent + Counter({job.kind: int(job.limits.allowed) for job in running})
+        return min(shares, key=lambda kind: spent[kind] / shares[kind])
+
+    def _bounding(self) -> LowerBoundSearch:
+        budget = self.best.peak - 1 if self.impossible else self.budget
+        if self.bounding is None or self.bounding.budget != budget:
+            self.bounding = LowerBoundSearch(self.dependences, budget)
+        return self.bounding
+
+
+def _cancel(running: dict[Future[None], Job], grace: float) -> None:
+    """Stop the jobs, waiting only briefly: one that is slow to notice ends by itself."""
+    end = time.monotonic() + grace
+    while True:
+        # A request made before a solver has started is lost, so repeat it.
+        for job in running.values():
+            job.limits.cancel()
+        if not wait(running, min(0.005, grace)).not_done or time.monotonic() >= end:
+            return

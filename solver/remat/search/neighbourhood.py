@@ -1,0 +1,172 @@
+"""Neighbourhood search: a solver chooses among some of a schedule's repeats and some new ones."""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...limits import Limits
+from .booleans import FALSE, TRUE, Model, solve, whole_costs
+from .dependences import DependenceIndex
+from .simulator import simulate
+
+# How many repeats to free, and to offer, in the first round. The number then adapts.
+FIRST_SIZE = {"cpsat": 30.0, "z3": 8.0}
+_ROUND_WORK = 400_000
+_MOVES_PER_STEP = 30
+
+
+class OptionalStep(NamedTuple):
+    """A step of the schedule, or one on offer. ``runs`` is its literal."""
+
+    task: int
+    runs: int
+
+
+def improve(
+    dependences: DependenceIndex,
+    schedule: Sequence[int],
+    budget: int,
+    size: float,
+    backend: str,
+    rng: random.Random,
+    limits: Limits,
+) -> tuple[Sequence[int], float]:
+    """Make one round on a schedule that fits. Return one no dearer, and the next round's size."""
+    model = Model()
+    repeats = dependences.repeats(schedule)
+    freed = set(_some_of(repeats, round(size), rng))
+    offers = _offers(dependences, schedule, budget, round(size), rng)
+    steps = []
+    for at, task in enumerate(schedule):
+        steps += [OptionalStep(other, model.new()) for other in sorted(offers.get(at, ()))]
+        steps.append(OptionalStep(task, model.new() if at in freed else TRUE))
+    encode_memory(model, dependences, steps, budget)
+    costs, _ = whole_costs([task.cost for task in dependences.tasks])
+    model.objective = {step.runs: costs[step.task] for step in steps if step.runs != TRUE}
+    model.require_at_most(model.objective.items(), sum(costs[schedule[at]] for at in freed) - 1)
+    limits.spent += _MOVES_PER_STEP * len(steps)
+    before = limits.spent
+    answer = solve(model, backend, limits, _ROUND_WORK)
+    easy = limits.spent - before < _ROUND_WORK / 2
+    size = min(size * 1.2, len(schedule)) if easy else max(size / 1.2, 4)
+    if answer.true is None:
+        return schedule, size
+    return [step.task for step in steps if step.runs in answer.true], size
+
+
+def encode_memory(
+    model: Model, dependences: DependenceIndex, steps: Sequence[OptionalStep], budget: int
+) -> None:
+    """Require that the steps that run stay within the budget. Memory is exact.
+
+    Walking backwards, a buffer is held into a step if that step reads it, or if it is held out
+    of the step and the step does not make it. Most of those literals fold to constants.
+    """
+    held = [FALSE] * len(dependences.sizes)
+    certain = 0
+    uncertain: dict[int, int] = {}
+    # Over a stretch with the same uncertain buffers, only the fullest step needs a sum.
+    fullest = 0
+
+    def close_stretch() -> None:
+        nonlocal fullest
+        if fullest:
+            model.require_at_most(uncertain_terms(), budget - fullest + 1)
+        fullest = 0
+
+    def uncertain_terms() -> list[tuple[int, int]]:
+        return [(literal, dependences.sizes[b]) for b, literal in uncertain.items()]
+
+    def hold(buffer: int, literal: int) -> None:
+        nonlocal certain
+        if literal == held[buffer]:
+            return
+        if buffer in uncertain or literal not in (TRUE, FALSE):
+            close_stretch()
+            uncertain.pop(buffer, None)
+        if literal not in (TRUE, FALSE):
+            uncertain[buffer] = literal
+        certain += dependences.sizes[buffer] * ((literal == TRUE) - (held[buffer] == TRUE))
+        held[buffer] = literal
+
+    for index, runs in reversed(steps):
+        task = dependences.tasks[index]
+        for buffer in task.inputs:
+            hold(buffer, model.implied_by_any(held[buffer], runs))
+        for buffer in task.outputs:
+            hold(buffer, model.implied_by_both(held[buffer], -runs))
+        own = task.workspace + sum(dependences.sizes[b] for b in task.outputs)
+        if runs == TRUE:
+            fullest = max(fullest, certain + own + 1)  # one more, so that 0 can mean no step
+        else:
+            model.require_at_most([*uncertain_terms(), (runs, own)], budget - certain)
+    close_stretch()
+
+
+def _some_of(repeats: Sequence[int], count: int, rng: random.Random) -> Sequence[int]:
+    """Either scattered repeats or consecutive ones, which tend to feed each other."""
+    if len(repeats) <= count:
+        return repeats
+    if rng.random() < 0.3:
+        return rng.sample(repeats, count)
+    starts = [rng.randrange(len(repeats)) for _ in range(2)]
+    return [repeats[(start + k) % len(repeats)] for start in starts for k in range(count // 2)]
+
+
+def _offers(
+    dependences: DependenceIndex,
+    schedule: Sequence[int],
+    budget: int,
+    count: int,
+    rng: random.Random,
+) -> dict[int, set[int]]:
+    """Tasks that could be repeated in front of each step, to relieve a few tight steps."""
+    memory = simulate(dependences.problem, schedule).memory
+    limits = dependences.repeat_limits(schedule)
+    typical = sum(dependences.sizes) / max(len(dependences.sizes), 1) + 1
+    tight = sorted(
+        range(len(memory)), key=lambda s: budget - memory[s] - rng.expovariate(1) * typical
+    )
+    targets = tight[: rng.randint(1, 3)]
+
+    def price(gap: tuple[int, int, int]) -> float:
+        cost = dependences.tasks[dependences.producers[gap[0]]].cost
+        return cost / dependences.sizes[gap[0]] * rng.lognormvariate(0, 1)
+
+    uses = dependences.uses(schedule)
+    gaps = [
+        (buffer, used, read)
+        for buffer, used, read in _gaps(dependences, schedule, uses)
+        if read <= limits[dependences.producers[buffer]] and any(used < s < read for s in targets)
+    ]
+    offers: dict[int, set[int]] = {}
+    for buffer, _, read in sorted(gaps, key=price):
+        if count <= 0:
+            break
+        group = offers.setdefault(read, set())
+        count += len(group)
+        level = [buffer]
+        for _ in range(rng.choice((1, 2, 2, 3, 5))):
+            tasks = {
+                dependences.producers[b] for b in level if read <= limits[dependences.producers[b]]
+            }
+            group |= tasks
+            inputs = [b for task in sorted(tasks) for b in dependences.tasks[task].inputs]
+            level = [b for b in inputs if uses[b][-1] < read or rng.random() < 0.2][:4]
+        count -= len(group)
+    return offers
+
+
+def _gaps(
+    dependences: DependenceIndex, schedule: Sequence[int], uses: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, int, int]]:
+    """Each buffer that is held while idle, from one use to the next read."""
+    for buffer, steps in enumerate(uses):
+        for used, read in pairwise(steps):
+            if (
+                read > used + 1
+                and dependences.sizes[buffer]
+                and schedule[read] != dependences.producers[buffer]
+            ):
+                yield buffer, used, read

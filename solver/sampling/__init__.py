@@ -1,0 +1,1 @@
+"""Sample points, on which claims are refuted and guesses are filtered."""
