@@ -124,6 +124,7 @@ from .terms import (
     Operand,
     Origin,
     Overflow,
+    Path,
     Polynomial,
     Scalar,
     Sort,

@@ -6,6 +6,7 @@
 
 import argparse
 import csv
+import graphlib
 import json
 import operator
 import shutil
@@ -45,7 +46,6 @@ _IN_Z3 = {
     "==": operator.eq,
     "!=": operator.ne,
     "&&": z3.And,
-    "||": z3.Or,
 }
 
 
@@ -56,15 +56,23 @@ def read_prefix(tokens: Iterator[str]) -> tuple[str, Any]:
         return token, z3.Int(token) if token[0].isalpha() else z3.IntVal(int(token))
     name = next(tokens)
     (left, a), (right, b), _ = read_prefix(tokens), read_prefix(tokens), next(tokens)
+    if name == "&&" and left == "1":  # Caviar writes true as 1.
+        left, a = "true", True
     text = f"{name}({left}, {right})" if name.isalpha() else f"({left} {name} {right})"
     return text, _IN_Z3[name](a, b)
 
 
 def verdict(claim: Any) -> str:
-    can_fail, can_hold = (z3.Solver().check(each) for each in (z3.Not(claim), claim))
+    can_fail, can_hold = (z3.SimpleSolver().check(each) for each in (z3.Not(claim), claim))
     if z3.unknown in (can_fail, can_hold):
         return "unknown"
-    return "valid" if can_fail == z3.unsat else "unsatisfiable" if can_hold == z3.unsat else "contingent"
+    return (
+        "valid"
+        if can_fail == z3.unsat
+        else "unsatisfiable"
+        if can_hold == z3.unsat
+        else "contingent"
+    )
 
 
 def caviar(clone: Path, data: Path) -> None:
@@ -99,7 +107,11 @@ def moccasin(clone: Path, data: Path) -> None:
         }
         for link in sorted(graph["links"], key=lambda link: link[tail]):
             nodes[link[head]]["inputs"].append(f"n{link[tail]}")
-        ordered = [nodes[n] for n in graph["graph"].get("order", sorted(nodes))]
+        # Like Moccasin, take the stated order, or else go through the graph level by level.
+        sorter = graphlib.TopologicalSorter(dict.fromkeys(nodes, ()))
+        for link in graph["links"]:
+            sorter.add(link[head], link[tail])
+        ordered = [nodes[n] for n in graph["graph"].get("order") or sorter.static_order()]
         text = json.dumps({"name": name, "nodes": ordered})
         (_folder(data / "graphs") / f"{name}.json").write_text(text)
 
@@ -115,6 +127,7 @@ def _folder(path: Path) -> Path:
 
 
 def main() -> None:
+    z3.set_param(timeout=10_000)  # A harder query gets the verdict "unknown".
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clones", type=Path)
     parser.add_argument("data", type=Path)

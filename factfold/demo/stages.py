@@ -80,7 +80,7 @@ def _alias(step: TrainingStep, parts: MultiPart) -> DemoStage:
         *(f"{counts[a]} {a}, such as {node}: {why}" for a, node, why in examples.values()),
     ]
     nodes = len(parts.graph.nodes)
-    headline = f"removing writes, repeats and dead code leaves {nodes} nodes"
+    headline = f"functionalization, CSE and DCE leave {nodes} nodes"
     data = {"overlaps": overlaps, "rewrites": dict(counts), "nodes": nodes}
     return DemoStage("alias", headline, lines, data)
 

@@ -180,7 +180,7 @@ class Part:
 
     @property
     def schedule(self) -> list[str]:
-        """The names of the nodes that it runs, in order; under a budget, repeats included."""
+        """The names of the nodes that it runs, in order, with any recomputations."""
         plan, assignment = self._whole.plan, self._whole.assignment
         return list((assignment.schedules if plan is None else plan.part_schedules)[self.index])
 

@@ -86,7 +86,7 @@ def describe_call(
 
     places = iter(range(len(inputs)))
     text = arguments.map(lambda x: shown(f"%{next(places)}") if torch.is_tensor(x) else x)
-    notes = {"call": call_text(text.map(plain_size)), "module": module}
+    notes: dict[str, Any] = {"call": call_text(text.map(plain_size)), "module": module}
     notes |= {"flops": resolve(flops)} if flops != 0 else {}
     notes |= {"returns": tuple(map(torch.is_tensor, listed))} if listed is returned else {}
     notes |= {} if is_operator(target) else {"target": Held(operator_name(target), target)}

@@ -249,6 +249,7 @@ class _FxWriter:
         if size.op is Op.CONST:
             return size.payload
         if size not in self.sizes:
+            function: Callable[..., Any]
             if size in self.extents:
                 function, args = torch.ops.aten.sym_size.int, self.extents[size]
             elif size.op in _SIZE_FUNCTIONS:

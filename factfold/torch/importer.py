@@ -34,6 +34,7 @@ from .private.tracing import (
     depends_on_data,
     has_traced_values,
     in_schema_order,
+    is_joint,
     module_path,
     plain_size,
     shape_conditions,
@@ -136,7 +137,7 @@ class _Reader:
         self, module: fx.GraphModule, resolve: Resolver, stored: Mapping[str, Mapping[str, Any]]
     ) -> None:
         self.module, self.resolve, self.stored = module, resolve, stored
-        self.builder = GraphBuilder("torch")
+        self.builder, self.is_joint = GraphBuilder("torch"), is_joint(module)
         self.meanings: dict[fx.Node, Any] = {}
         self.returned: list[Any] = []
         # The builder would link a node to the inputs that bind the symbols in its attributes.
@@ -195,7 +196,11 @@ class _Reader:
                 found.name, inputs, types, name=node.name, output_names=names or None, cost=cost
             )
         made = Node(node.name, found, tuple(inputs), outputs)
-        phase = {"backward": True} if has_effect(made) and traced_in_backward(node) else {}
+        phase = (
+            {"backward": True}
+            if has_effect(made) and self.is_joint and traced_in_backward(node)
+            else {}
+        )
         entries = as_attributes({**attributes, **phase})
         self.described[node.name] = {"operator": found, "attributes": entries}
         values = iter(outputs)

@@ -112,7 +112,9 @@ def update_statistics_once(graph: Graph) -> Graph:
         if not _calls(node, FUNCTIONAL_BATCH_NORM) or not node.attributes["training"]:
             continue
         arguments = named_arguments(node)
-        updates = list(zip(map(arguments.get, _STATISTICS), node.outputs[3:], strict=True))
+        updates = list(
+            zip((arguments[name] for name in _STATISTICS), node.outputs[3:], strict=True)
+        )
         if all(
             (old, new) in stores and (readers[old], readers[new]) == (2, 1) for old, new in updates
         ) and not any(readers[stores[update].outputs[0]] for update in updates):

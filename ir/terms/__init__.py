@@ -62,4 +62,4 @@ from .term import (
     var,
 )
 from .tokens import Origin, check_length, declared_sorts, strip_comments, tokenize
-from .walk import fold, postorder, tree_size
+from .walk import Path, fold, postorder, tree_size

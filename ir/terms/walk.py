@@ -16,6 +16,9 @@ Row = tuple[Op, tuple[int, ...], Sort, Any]
 
 _HUGE = 1 << 62
 
+Path = tuple[int, ...]
+"""The places of the operands that lead from a term down to one of its subterms."""
+
 
 def postorder(*roots: Term) -> list[Term]:
     """Return every distinct subterm, left to right, each after its arguments."""

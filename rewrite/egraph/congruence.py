@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from factfold.ir import Term, postorder
+from factfold.ir import Path, Term, postorder
 
 from ..rules.rule import Rule
-from ..simplifier.steps import Path
 
 
 class Equation(NamedTuple):

@@ -1,7 +1,6 @@
 """The pipeline: a list of passes, run in order."""
 
 from collections.abc import Iterable
-from typing import cast
 
 from factfold.ir import (
     Given,
@@ -49,10 +48,10 @@ def optimize(graph: Graph, given: Given = (), *, passes: Iterable[Pass] | None =
 
 
 def as_passes(passes: Iterable[Pass]) -> tuple[Pass, ...]:
-    listed = tuple(passes) if isinstance(passes, Iterable) else (None,)
-    if not all(map(callable, listed)):
+    listed = tuple(passes) if isinstance(passes, Iterable) else None
+    if listed is None or not all(map(callable, listed)):
         raise UsageError(f"passes must be a list of functions from graph to graph, not {passes!r}")
-    return cast("tuple[Pass, ...]", listed)
+    return listed
 
 
 def _check_outputs(before: Graph, after: Graph, name: str) -> None:

@@ -7,9 +7,9 @@ from factfold.solver import Plan
 
 
 def apply_plan(plan: Plan) -> Graph:
-    """Return the graph whose own order is the plan's schedule, each repeat a node of its own.
+    """Return the graph whose order is the plan's schedule, each recomputation a node of its own.
 
-    First runs keep their names, and a repeated random node draws what its first run drew. The
+    First runs keep their names, and a recomputed random node draws what its first run drew. The
     result has no parts: it keeps to the plan's peak if each value is freed after its last read.
 
     >>> from factfold.ir import GraphBuilder

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factfold.ir import Array, Op, Sort, Term, const, postorder
+from factfold.ir import Array, Op, Path, Sort, Term, const, postorder
 from factfold.solver import draw
 
 from ..egraph.costs import Costs
 from .guesses import Guesser
 from .prover_budget import ProverBudget
 from .safety import can_fail
-from .steps import Path, Replacement, replace_at
+from .steps import Replacement, replace_at
 
 
 class _Site(NamedTuple):

@@ -4,14 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from factfold.ir import Displayable, Term, abbreviate, rebuild, substitute
+from factfold.ir import Displayable, Path, Term, abbreviate, rebuild, substitute
 from factfold.solver import Proof
 
 from ..egraph.extraction import EGraphSnapshot
 from ..rules.rule import Rule
-
-Path = tuple[int, ...]
-"""The places of the operands that lead from a term down to one of its subterms."""
 
 _STEPS_SHOWN = 40
 

@@ -18,7 +18,7 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
-from .pruning import Path, Pruner, StageFolder
+from .pruning import BranchPath, Pruner, StageFolder
 from .report import Log, SpecializationReport
 
 Specialized = TypeVar("Specialized", bound=Func | Branching[Any])
@@ -104,12 +104,12 @@ class _Pass:
         )
 
     def _tree(self, tree: Any, where: str) -> Any:
-        def body_pass(body: Any, path: Path) -> Any:
+        def body_pass(body: Any, path: BranchPath) -> Any:
             if self.simplify_body is not None:
                 return self.simplify_body(body, path.facts.assume(path.older))
             return StageFolder(self.log)(body, path) if isinstance(tree, Definition) else body
 
-        return Pruner(body_pass, self.log)(tree, Path(where, self._facts(tree, where)))
+        return Pruner(body_pass, self.log)(tree, BranchPath(where, self._facts(tree, where)))
 
     def _facts(self, tree: Branching[Any], where: str) -> Facts:
         terms = as_facts(self.given, sorts=tree.scope.sorts, default=tree.scope.default)

@@ -39,7 +39,7 @@ _RECALLS = 4
 
 
 @dataclass(frozen=True)
-class Path:
+class BranchPath:
     """What is known at a branch. ``tests`` are the conditions on the way, with their outcomes.
 
     ``older`` also holds here. It comes from siblings long past, and is consulted only for pruning.
@@ -50,17 +50,19 @@ class Path:
     tests: tuple[tuple[Term, bool], ...] = ()
     older: tuple[Term, ...] = ()
 
-    def inside(self, condition: Term) -> Path:
+    def inside(self, condition: Term) -> BranchPath:
         where = f"{self.where} / {abbreviate(condition, 60)}"
-        return Path(
+        return BranchPath(
             where, self.facts.assume(condition), (*self.tests, (condition, True)), self.older
         )
 
-    def past(self, missed: Sequence[Term]) -> Path:
+    def past(self, missed: Sequence[Term]) -> BranchPath:
         """Return the path on which the sibling conditions whose negations are ``missed`` failed."""
         recent = missed[-_RECENT:]
         tests = (*self.tests, *((negation.args[0], False) for negation in recent))
-        return Path(self.where, self.facts.assume(recent), tests, (*self.older, *missed[:-_RECENT]))
+        return BranchPath(
+            self.where, self.facts.assume(recent), tests, (*self.older, *missed[:-_RECENT])
+        )
 
     def proving(self, claim: Term) -> Facts | None:
         """Return facts of the path that imply a claim, recalling older ones as they are needed."""
@@ -97,10 +99,10 @@ def decide(facts: Facts, condition: Term) -> bool | None:
 class Pruner:
     """The part of the pass that is the same whatever the leaves hold."""
 
-    simplify_body: Callable[[Any, Path], Any]
+    simplify_body: Callable[[Any, BranchPath], Any]
     log: Log
 
-    def __call__(self, tree: Tree, path: Path) -> Tree:
+    def __call__(self, tree: Tree, path: BranchPath) -> Tree:
         body, waiting = tree.body, deque(tree.specializations)
         kept: list[Specialization[Tree]] = []
         start, missed = path, list[Term]()
@@ -128,7 +130,7 @@ class Pruner:
                 path = start.past(missed)
         return tree.rebuilt(self.simplify_body(body, path), kept)
 
-    def _simplified(self, condition: Term, path: Path) -> Term:
+    def _simplified(self, condition: Term, path: BranchPath) -> Term:
         simpler = simplify_safely(condition, path.facts)
         if simpler is const(True) or simpler is const(False):
             return condition  # Only the prover's verdict removes or promotes a branch.
@@ -144,7 +146,7 @@ class StageFolder:
 
     log: Log
 
-    def __call__(self, stage: Stage, path: Path) -> Stage:
+    def __call__(self, stage: Stage, path: BranchPath) -> Stage:
         terms = [inline_lets(term) for term in (*stage.args, *stage.values)]
         for variable, value in _stated_equalities(path):
             terms = self._substituted(terms, variable, value, path)
@@ -156,14 +158,14 @@ class StageFolder:
         return replace(stage, args=tuple(terms[:count]), values=tuple(terms[count:]))
 
     def _substituted(
-        self, terms: list[Term], variable: Term, value: Term, path: Path
+        self, terms: list[Term], variable: Term, value: Term, path: BranchPath
     ) -> list[Term]:
         if variable.payload not in free_variables(*terms):
             return terms
         self.log.add("substituted", path.where, variable, value, path.facts, variable == value)
         return [substitute(term, {variable: value}) for term in terms]
 
-    def _decided_conditions(self, terms: list[Term], path: Path) -> dict[Term, Term]:
+    def _decided_conditions(self, terms: list[Term], path: BranchPath) -> dict[Term, Term]:
         """Return the outermost boolean subterms that the facts prove or refute."""
         decided: dict[Term, Term] = {}
         exposed = set(terms)
@@ -180,7 +182,7 @@ class StageFolder:
                 self.log.add("folded", path.where, term, decided[term], path.facts, claim)
         return decided
 
-    def _simplified(self, term: Term, path: Path) -> Term:
+    def _simplified(self, term: Term, path: BranchPath) -> Term:
         simpler = simplify_safely(term, path.facts) if term.args else term
         if simpler is not term:
             # A float may be NaN, which does not equal itself.
@@ -189,7 +191,7 @@ class StageFolder:
         return simpler
 
 
-def _stated_equalities(path: Path) -> Iterator[tuple[Term, Term]]:
+def _stated_equalities(path: BranchPath) -> Iterator[tuple[Term, Term]]:
     """Yield, innermost first, what the conditions ``v == e`` on the path say that ``v`` is."""
     for condition, outcome in reversed(path.tests):
         if condition.op is not Op.EQ or condition.args[0].op is not Op.VAR:

@@ -139,7 +139,7 @@ def _is_replayable(node: Node) -> bool:
     operator = node.operator
     if operator.side_effects:
         return False
-    # These forbid repeats only for their writes or their blocks, which are judged apart.
+    # These forbid recomputations only for their writes or their blocks, which are judged apart.
     return (
         operator.repeatable
         or (operator.functional is not None and not operator.opaque)

@@ -39,7 +39,7 @@ _BOUND_DEPENDS_ON = ("fingerprint", "parts", "shape", "budget", "keep_order")
 
 @dataclass(frozen=True, repr=False)
 class Plan(Displayable):
-    """An order of nodes, repeats included, that has been checked to stay within ``budget`` bytes.
+    """An order of nodes, recomputations included, checked to stay within ``budget`` bytes.
 
     No schedule within the budget has an ``overhead`` below ``lower_bound``; with ``keep_order``,
     none that keeps the order of first runs. Both are fractions of the graph's cost.

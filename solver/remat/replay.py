@@ -78,7 +78,7 @@ class _Replay:
         if any(self._remade_at.get(buffer, 0) > made_at for buffer in self._holds[value.name]):
             raise PlanError(
                 f"{where} needs {value.name!r}, whose storage has been recomputed since: "
-                "repeat its node too"
+                "recompute its node too"
             )
 
     def touch(self, buffers: Iterable[int]) -> None:

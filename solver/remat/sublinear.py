@@ -26,10 +26,10 @@ Splits = tuple[int, ...]
 class Sublinear:
     """The settings of the sublinear method, to pass to ``plan`` as its ``method``.
 
-    The method keeps the order, repeats each operator at most once, and minimizes the peak with
+    The method keeps the order, recomputes each operator at most once, and minimizes the peak with
     no regard to cost. ``tries`` thresholds are taken in each even sweep. ``generations`` of a
     genetic search with ``pool`` survivors follow. If the peak is then under ``lb_memory``, the
-    costliest repeats are given up until it reaches that floor. If ``endpoints`` names any
+    costliest recomputations are given up until it reaches that floor. If ``endpoints`` names any
     nodes, blocks end only at those.
     """
 

@@ -17,7 +17,7 @@ Shape = dict[str, int]
 
 @dataclass(eq=False)
 class PlanCandidate:
-    """A plan, with whether it fits and what its repeats cost at each sample."""
+    """A plan, with whether it fits and what its recomputations cost at each sample."""
 
     plan: Plan
     peak: SymbolicPeak

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from factfold.ir import check_seed
-from factfold.solver import Limits, MemoryModel, Plan, Problem, check_plan, plan
-from factfold.solver.remat import search
+from factfold.solver import Limits, MemoryModel, Plan, Problem, check_plan, plan, search
 
 DEFAULT_WORK = 4_000_000
 _LEAST_SECONDS = 0.05

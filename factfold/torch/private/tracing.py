@@ -179,9 +179,14 @@ def dotted_path(source: str) -> str:
     return re.sub(r"^L\['(\w+)'\]", r"\1", source)
 
 
+def is_joint(module: fx.GraphModule) -> bool:
+    """Whether a graph holds a backward pass too."""
+    return any(node.meta.get("partitioner_tag") == "is_forward" for node in module.graph.nodes)
+
+
 def traced_in_backward(node: fx.Node) -> bool:
     """Whether a node of a joint graph was recorded during the backward pass."""
-    return node.meta.get("partitioner_tag", "is_forward") not in (
+    return node.meta.get("partitioner_tag") not in (
         "is_forward",
         "must_be_in_forward",
     )

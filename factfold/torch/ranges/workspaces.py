@@ -62,7 +62,7 @@ def bound_memory(
     graph: Graph, samples: Sequence[Mapping[str, int]], limit: int | None
 ) -> dict[str, KernelMemory]:
     """For each kernel, symbolic sizes that cover what it allocates at each sample."""
-    evaluators = [cache(partial(_evaluated, values)) for values in samples]
+    evaluators: list[Evaluator] = [cache(partial(_evaluated, values)) for values in samples]
     measured = {at: measure_memory(_at(graph, at), limit=limit) for at in evaluators}
     owners, bounds = storage_owners(graph.nodes), {}
     for node in graph.nodes:
@@ -117,7 +117,9 @@ def _bound_node(
         traced = placement(tensor_type_of(value))[2] if is_own else as_size(0)
         excess = {at: found.results[position] - at(traced) for at, found in seen.items()}
         results.append(total([traced, bound(excess)]))
-    return KernelMemory(tuple(results), bound({at: found.workspace for at, found in seen.items()}))
+    return KernelMemory(
+        tuple(results), bound({at: at(found.workspace) for at, found in seen.items()})
+    )
 
 
 def _element_counts(graph: Graph, node: Node) -> list[Term]:

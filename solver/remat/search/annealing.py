@@ -15,7 +15,7 @@ _BATCH = 256  # the kernel adjusts its weight once in so many moves
 
 
 class Cooling(NamedTuple):
-    """One kind of run. Temperatures are in units of the mean cost of a repeat."""
+    """One kind of run. Temperatures are in units of the mean cost of a recomputation."""
 
     hot: float
     cold: float
@@ -34,8 +34,9 @@ _FEW_REPEATS = 16
 def cooling_for(dependences: DependenceIndex, best: Candidate, turn: int) -> Cooling:
     """Take the kinds of run in turn.
 
-    A plan with many repeats gains most from long, cool runs that stay just over budget. One with
-    few is often stuck in one order of the graph, and only one of many short, hot runs leaves it.
+    A plan with many recomputations gains most from long, cool runs that stay just over budget. One
+    with few is often stuck in one order of the graph, and only one of many short, hot runs leaves
+    it.
     """
     kinds = (*COOL, _WARM, *_HOT)
     if len(best.schedule) - len(dependences.tasks) <= _FEW_REPEATS and not dependences.keep_order:
@@ -53,7 +54,7 @@ def anneal(
 ) -> Iterator[tuple[list[int], bool, float]]:
     """Cool once, over the limits's work or time, whichever ends first.
 
-    Yield each new best as (schedule, whether it fits, cost of repeats).
+    Yield each new best as (schedule, whether it fits, cost of recomputations).
     """
     sweeps = KERNEL.get(limits.stopped)
     if sweeps is None:
@@ -64,7 +65,7 @@ def anneal(
     hot, cold = scale * cooling.hot, scale * cooling.cold
     start = dependences.measure(range(len(dependences.tasks))) if cooling.fresh else start
     state = Struct(dependences, start.schedule, budget, rng.getrandbits(64))
-    # A token cost keeps free tasks from being repeated for nothing.
+    # A token cost keeps free tasks from being recomputed for nothing.
     token = scale / 5000
     state.arrays["cost"] += token
     state.best_peak = max(start.peak, budget)
@@ -93,7 +94,7 @@ def anneal(
 
 
 def _cost_scale(dependences: DependenceIndex, start: Candidate) -> float:
-    """The repeats of a good plan set the scale of the costs that matter."""
+    """The recomputations of a good plan set the scale of the costs that matter."""
     repeats = len(start.schedule) - len(dependences.tasks)
     costs = [task.cost for task in dependences.tasks if task.cost] or [1]
     return start.extra / repeats if start.extra else statistics.median(costs)

@@ -109,10 +109,10 @@ def lower_bound(
     work_limit: int | None = None,
     known: float | None = None,
 ) -> Bound:
-    """Return a cost of repeats that no schedule within ``budget`` can go below.
+    """Return a cost of recomputations that no schedule within ``budget`` can go below.
 
-    ``known`` is the cost of the repeats of some schedule that fits, which shortens the proof.
-    The limits are those of ``search``; a bound cut short by one is weaker, but still holds.
+    ``known`` is the cost of the recomputations of some schedule that fits, which shortens the
+    proof. The limits are those of ``search``; a bound cut short by one is weaker, but still holds.
     """
     limits = _limits(problem, time_limit, work_limit)
     dependences, budget = DependenceIndex(problem, keep_order), parse_bytes(budget)

@@ -76,7 +76,7 @@ class LowerBoundSearch:
         self.points: list[int] = []
         self.ranges = stage_ranges(dependences, self.points)
         self.newest = 0
-        # Repeats that overflowed, each with the point that ends its stage.
+        # Recomputations that overflowed, each with the point that ends its stage.
         self.probes: set[tuple[int, int]] = set()
         self.round_work = 2_000_000.0
         self.finished = not self._add_first_point()
@@ -214,7 +214,7 @@ class Relaxation:
         self.model.require_at_most(terms, budget)
 
     def minimize_cost(self, costs: Sequence[int]) -> int:
-        """Set the objective, and return how much of it is first runs and not repeats."""
+        """Set the objective, and return how much of it is first runs and not recomputations."""
         for runs in self.runs:
             self.model.objective.update((x, costs[t]) for t, x in runs.items() if x != TRUE)
         return sum(costs[task] for task in self.movable)
@@ -222,7 +222,7 @@ class Relaxation:
     def schedule(self, true: set[int]) -> list[int]:
         """A schedule that discards what a solution does.
 
-        Between points it may overflow, or repeat a task after a write that forbids it.
+        Between points it may overflow, or recompute a task after a write that forbids it.
         """
         dependences = self.dependences
         stage = list(self.latest)

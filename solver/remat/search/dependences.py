@@ -13,7 +13,7 @@ MOST_BYTES = 2**56
 
 
 class Candidate(NamedTuple):
-    """A schedule that has passed the simulator, with its peak and the cost of its repeats."""
+    """A simulated, valid schedule, with its peak and the cost of its recomputations."""
 
     schedule: tuple[int, ...]
     peak: int
@@ -77,7 +77,7 @@ class DependenceIndex:
         return first
 
     def repeat_limits(self, schedule: Sequence[int]) -> list[int]:
-        """For each task, the last step in front of which it may be repeated; -1 if nowhere."""
+        """For each task, the last step in front of which it may be recomputed; -1 if nowhere."""
         first = self.first_steps(schedule)
         return [
             min([len(schedule), *(first[w] for w in task.before)]) if task.repeatable else -1
@@ -90,7 +90,7 @@ class DependenceIndex:
         return [step for step, index in enumerate(schedule) if step != first[index]]
 
     def extra(self, schedule: Sequence[int]) -> float:
-        """The cost of the repeats. Sorting makes a sum of floats the same in any order."""
+        """The cost of the recomputations. Sorting makes a sum of floats the same in any order."""
         return sum(sorted(self.tasks[schedule[step]].cost for step in self.repeats(schedule)))
 
     def measure(self, schedule: Sequence[int]) -> Candidate:

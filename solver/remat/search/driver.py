@@ -48,7 +48,7 @@ class Job:
     dependences: DependenceIndex
     start: Candidate
     goal: float
-    """A cost of repeats at which there is no need to go on."""
+    """A cost of recomputations at which there is no need to go on."""
     limits: Limits
     rng: random.Random
     found: Sequence[int] | None = None
@@ -156,7 +156,7 @@ class Search:
             self.offer(greedy(self.dependences, schedule, target, style, limits), limits)
 
     def offer(self, schedule: Sequence[int], limits: Limits) -> None:
-        """Keep a schedule if, with its needless repeats dropped, it is the best so far."""
+        """Keep a schedule if, with its needless recomputations dropped, it is the best so far."""
         if not limits.stopped():
             schedule = prune(self.dependences, schedule, self.budget, limits.stopped)
         candidate = self.dependences.measure(schedule)

@@ -18,14 +18,14 @@ _MOST_TASKS = 40
 _MOVES_PER_STEP = 30
 _ROUNDS = 100
 _PATIENCE = 12
-# A buffer with more readers than this (a mask, say) does not tie their repeats into one chain.
+# A buffer with more readers than this (a mask, say) does not chain their recomputations.
 _SHARED = 6
 
 _GONE = -(2**62)
 
 
 class Style(NamedTuple):
-    """How much to favour a discard that relieves many steps, and to shun long chains of repeats."""
+    """How much to favour discards that relieve many steps, and to shun long chains."""
 
     breadth: float
     chains: float
@@ -38,7 +38,7 @@ STYLES = (Style(0.5, 2), Style(0, 0), Style(1, 2), Style(0, 2))
 def greedy(
     dependences: DependenceIndex, schedule: Sequence[int], budget: int, style: Style, limits: Limits
 ) -> Sequence[int]:
-    """Add repeats to a schedule until it fits; failing that, return the lowest peak reached."""
+    """Add recomputations to a schedule until it fits; or else return the lowest peak reached."""
     usage = simulate(dependences.problem, schedule)
     best, lowest, stale = schedule, usage.peak, 0
     for _ in range(_ROUNDS):
@@ -65,7 +65,7 @@ def replay(
     discards: Mapping[int, set[int]],
     wanted: Mapping[int, set[int]],
 ) -> list[int]:
-    """Discard buffers after some steps, and make each again just before it is read or wanted."""
+    """Discard buffers after some steps, and recompute each just before it is read or wanted."""
     missing: set[int] = set()
     steps = []
     for step, index in enumerate(schedule):
@@ -84,7 +84,7 @@ def replay(
 
 @dataclass
 class _Option:
-    """Discarding one buffer: what else is then made again or held, and what that is worth."""
+    """Discarding one buffer: what else is then recomputed or held, and what that is worth."""
 
     price: float
     freed: int
@@ -125,7 +125,7 @@ class _Cut:
             for buffer in task.inputs:
                 self.held[buffer] = at
         self.rerun: set[int] = set()
-        # Repeats that feed one another form a chain: a union-find forest, with bytes at the roots.
+        # Recomputations that feed one another form a chain: union-find, with bytes at the roots.
         self.parent: dict[int, int] = {}
         self.chain_bytes: dict[int, int] = {}
 
@@ -245,7 +245,7 @@ class _Cut:
 def prune(
     dependences: DependenceIndex, schedule: Sequence[int], budget: int, stopped: Callable[[], bool]
 ) -> list[int]:
-    """Remove repeats, dearest first, until none can go without passing the budget.
+    """Remove recomputations, dearest first, until none can go without passing the budget.
 
     If the schedule is over budget already, its own peak is the limit.
     """

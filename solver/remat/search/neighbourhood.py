@@ -1,4 +1,4 @@
-"""Neighbourhood search: a solver chooses among some of a schedule's repeats and some new ones."""
+"""Neighbourhood search: a solver chooses among some current recomputations and some new ones."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from .booleans import FALSE, TRUE, Model, solve, whole_costs
 from .dependences import DependenceIndex
 from .simulator import simulate
 
-# How many repeats to free, and to offer, in the first round. The number then adapts.
+# How many recomputations to free, and to offer, in the first round. The number then adapts.
 FIRST_SIZE = {"cpsat": 30.0, "z3": 8.0}
 _ROUND_WORK = 400_000
 _MOVES_PER_STEP = 30
@@ -105,7 +105,7 @@ def encode_memory(
 
 
 def _some_of(repeats: Sequence[int], count: int, rng: random.Random) -> Sequence[int]:
-    """Either scattered repeats or consecutive ones, which tend to feed each other."""
+    """Either scattered recomputations or consecutive ones, which tend to feed each other."""
     if len(repeats) <= count:
         return repeats
     if rng.random() < 0.3:
@@ -121,7 +121,7 @@ def _offers(
     count: int,
     rng: random.Random,
 ) -> dict[int, set[int]]:
-    """Tasks that could be repeated in front of each step, to relieve a few tight steps."""
+    """Tasks that could be recomputed in front of each step, to relieve a few tight steps."""
     memory = simulate(dependences.problem, schedule).memory
     limits = dependences.repeat_limits(schedule)
     typical = sum(dependences.sizes) / max(len(dependences.sizes), 1) + 1

@@ -18,13 +18,13 @@ _NAMES_SHOWN = 6
 
 
 def good_enough(bound: float, base_cost: float) -> float:
-    """The most that repeats may cost to count as meeting a bound: 0.001 points or 1% above it."""
+    """The highest extra cost that counts as meeting a bound: 0.001 points or 1% above it."""
     return bound + min(TOLERANCE * base_cost, 0.01 * bound)
 
 
 @dataclass(frozen=True)
 class Bound:
-    """Every schedule in budget pays at least ``extra`` for repeats; infinity if there is none.
+    """Every schedule in budget recomputes for at least ``extra``; infinity if there is none.
 
     The first run of ``task`` forces this. When there is no schedule, ``buffers`` are the values
     that it needs, or that cross it, which together cannot be made to fit.

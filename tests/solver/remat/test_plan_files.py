@@ -53,7 +53,7 @@ def test_a_plan_is_tied_to_its_graph():
         ({"shape": {"n": 11}}, "over the budget"),
         ({"schedules": [["x", "a1"], []]}, "'a1' needs 'a0'"),
         ({"arena": {"alignment": 1, "offsets": []}}, "one offset for each"),
-        ({"budget": "1GiB"}, "expected int for 'budget', found str"),
+        ({"budget": "1GiB"}, "'budget' must be a whole number"),
         ({"version": 2}, "upgrade factfold"),
     ],
 )

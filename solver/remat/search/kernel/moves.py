@@ -1,4 +1,4 @@
-"""The moves: repeat a task before a read, drop a repeat, shift a step."""
+"""The moves: recompute a task before a read, drop a recomputation, shift a step."""
 
 from .levels import fullest_slot
 from .runs import earliest_slot, last_use, latest_slot, next_read, run_before, run_from, toggle
@@ -9,10 +9,10 @@ _ADD, _DROP, _SHIFT_REPEAT = 0.25, 0.4, 0.7
 # Where a shift goes, likewise. The rest go a few steps either way.
 _TO_READER, _TO_INPUT, _ANYWHERE = 0.3, 0.45, 0.6
 _WITH_INPUTS = 0.1  # the share of shifts that take dead inputs along
-_AIMED = 0.7  # the share of new repeats that relieve the hot slot
-_EARLY = 0.3  # the share of new repeats that come sooner than their read
+_AIMED = 0.7  # the share of new recomputations that relieve the hot slot
+_EARLY = 0.3  # the share of new recomputations that come sooner than their read
 _THRIFTY = 0.5  # the chance of moving a later run forward in place of adding one
-_DEEPEST = 1.2  # a new repeat brings each dead input with a chance drawn from 0 up to this
+_DEEPEST = 1.2  # a new recomputation brings each dead input with a chance drawn from 0 up to this
 
 
 @helper
@@ -39,7 +39,7 @@ def any_run(s: State) -> int:
 
 @helper
 def any_repeat(s: State) -> int:
-    """The slot of a random repeat, or EMPTY if there is none."""
+    """The slot of a random recomputation, or EMPTY if there is none."""
     chosen = EMPTY
     while s.repeated_count and chosen == EMPTY:
         at = int(chance(s) * s.repeated_count)
@@ -147,7 +147,7 @@ def find_hot_slot(s: State) -> None:
 
 @helper
 def split_lifetime(s: State) -> tuple[int, int]:
-    """A task to repeat, or EMPTY, and the slot to do so before. Most picks relieve the hot slot."""
+    """A task to recompute, or EMPTY, and the slot to do so before. Most relieve the hot slot."""
     if chance(s) < 0.1:
         find_hot_slot(s)
     aimed = chance(s) < _AIMED

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from factfold.solver import BudgetError, lower_bound, minimize_peak, simulate
-from factfold.solver.remat import search
+from factfold.solver import BudgetError, lower_bound, minimize_peak, search, simulate
 from tests.solver.remat.search.problems import cheapest, problems, training_chain
 
 examples = settings.default.max_examples
