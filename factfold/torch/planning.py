@@ -127,7 +127,7 @@ def _plan(step: Step, options: Options) -> Plan:
         )
         return saved if is_same else None
 
-    key = ("plan", step.graph.fingerprint, budget)
+    key = ("plan", options.cache is not None and step.graph.fingerprint, budget)
     return options.cached(key, load, lambda: _search(model, step, options))
 
 

@@ -27,7 +27,7 @@ from factfold.rewrite import simplify_graph
 from factfold.runtime import RangeError, largest_fit, load_plan_tree, plan_tree
 from factfold.runtime.plan_trees import searches
 from factfold.runtime.plan_trees.branches import compile_dispatch
-from factfold.solver import AliasDb, ShapeRange, check_plan
+from factfold.solver import AliasDb, MemoryModel, ShapeRange, check_plan
 
 GIVEN = ["1 <= b", "b <= 6", "2 <= n", "n <= 24", "b*n <= 96"]
 SHAPES = [{"b": b, "n": n} for b in range(1, 7) for n in range(2, 25) if b * n <= 96]
@@ -291,3 +291,11 @@ def test_the_inverse_question_explains_failure():
         largest_fit(two_ways(), "a", 9, shape={"b": 3}, **QUICK)
     with pytest.raises(UsageError, match="also depend on 'b'"):
         largest_fit(two_ways(), "a", 20, given="b >= 0")
+
+
+def test_one_plan_can_serve_several_shapes():
+    b = GraphBuilder()
+    y = b.input("x", ["n"]).exp()
+    model = MemoryModel(b.build((y * y.exp().exp().sum()).sum()))
+    found = searches.Searches(model, None, 10_000, 0).at_all([{"n": 90}, {"n": 100}], 808, 1)
+    assert found.repeats and check_plan(model, found.schedule, 808, shape={"n": 100}).peak <= 808
