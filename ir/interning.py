@@ -29,10 +29,11 @@ class InternTable(Generic[Item]):
     def add(self, key: Hashable, item: Item) -> Item:
         """Return ``item``, unless another thread has just added its equal."""
         with self._lock:
-            if (earlier := self.get(key)) is not None:
+            entries = self._entries
+            if (entry := entries.get(key)) is not None and (earlier := entry()) is not None:
                 return earlier
-            if len(self._entries) >= self._sweep_at:
-                self._entries = {k: ref for k, ref in self._entries.items() if ref() is not None}
-                self._sweep_at = max(_LEAST_SWEEP, 2 * len(self._entries))
-            self._entries[key] = weakref.ref(item)
+            if len(entries) >= self._sweep_at:
+                entries = self._entries = {k: r for k, r in entries.items() if r() is not None}
+                self._sweep_at = max(_LEAST_SWEEP, 2 * len(entries))
+            entries[key] = weakref.ref(item)
             return item

@@ -91,10 +91,12 @@ def as_query(
             sorts_of(term)
         return term, ()
     known = dict(sorts or {})
-    _record_sorts(known, [item for item in items if isinstance(item, Term)])
+    given_as_terms = [item for item in items if isinstance(item, Term)]
+    _record_sorts(known, given_as_terms)
     for item in items:
         if isinstance(item, str):
-            known = declared_sorts(item) | known
+            for name, sort in declared_sorts(item).items():
+                known.setdefault(name, sort)
     assumptions: list[Term] = []
     symbols: dict[str, Any] = {}
     for index, item in enumerate(items):
@@ -106,7 +108,8 @@ def as_query(
             _record_sorts(known, [imported, *assumed])
             assumptions += assumed
     term, *facts = (as_term(item, sorts=known, default=default) for item in items)
-    _record_sorts(known, [term, *facts])
+    if len(given_as_terms) < len(items):
+        _record_sorts(known, [term, *facts])
     for fact in facts:
         if fact.sort is not Sort.BOOL:
             raise SortError(
@@ -136,9 +139,10 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _record_sorts(sorts: dict[str, Sort], terms: Iterable[Term]) -> None:
+    variable, call = Op.VAR, Op.CALL  # Reading an enum's attribute is slow.
     for term in postorder(*map(inline_lets, terms)):
-        if term.op is Op.VAR or (term.op is Op.CALL and not is_typed_per_call(term.payload)):
-            key = term.payload if term.op is Op.VAR else call_key(term.payload)
+        if term.op is variable or (term.op is call and not is_typed_per_call(term.payload)):
+            key = term.payload if term.op is variable else call_key(term.payload)
             if sorts.setdefault(key, term.sort) is not term.sort:
                 raise SortError(
                     f"{key!r} is both {sorts[key]} and {term.sort}: a name has one type "

@@ -61,8 +61,12 @@ def parse(
     """
     if not isinstance(text, str):
         raise UsageError(f"parse needs text, not {type(text).__name__}")
-    known = declared_sorts(text) | {name: as_sort(s) for name, s in (sorts or {}).items()}
-    parser = _Parser(tokenize(text), known, as_sort(default))
+    tokens, sorts = tokenize(text), sorts or {}
+    if len(sorts) > 4 * len(tokens):  # Many short facts must not each copy every name.
+        keys = (key for t in tokens if t for key in (unquote_name(t), call_key(unquote_name(t))))
+        sorts = {key: sorts[key] for key in keys if key in sorts}
+    known = declared_sorts(text) | {name: as_sort(s) for name, s in sorts.items()}
+    parser = _Parser(tokens, known, as_sort(default))
     try:
         return parser.run()
     except FactfoldError as error:

@@ -140,15 +140,30 @@ class Term(Displayable):
     __xor__, __rxor__ = _operator(Op.BIT_XOR), _operator(Op.BIT_XOR, reflected=True)
 
 
+class _Draft(Term):
+    """A term while its fields are set, which is much faster than ``object.__setattr__``."""
+
+    __slots__ = ()
+    __init__ = object.__init__
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
+    __delattr__ = object.__delattr__  # type: ignore[assignment]
+
+
 _interned = InternTable[Term]()
-_assign = object.__setattr__
+_find = _interned.get
 
 
 def intern(op: Op, args: tuple[Term, ...], sort: Sort, payload: Any = None) -> Term:
     """Return the one term with these fields. The caller has checked that they fit together."""
     # A float's hex form tells 0.0 from -0.0 and makes NaN equal itself; the sort tells 1 from True.
-    key = (op, sort, payload.hex() if type(payload) is float else payload, *map(id, args))
-    term = _interned.get(key)
+    key: tuple[object, ...]
+    if len(args) == 2:
+        key = (op, sort, payload, id(args[0]), id(args[1]))
+    elif args:
+        key = (op, sort, payload, *map(id, args))
+    else:
+        key = (op, sort, payload.hex() if type(payload) is float else payload)
+    term = _find(key)
     if term is not None:
         return term
     summary = _SORT_BITS[sort] if op is _VAR else _LET_BIT if op is _LET else 0
@@ -157,18 +172,22 @@ def intern(op: Op, args: tuple[Term, ...], sort: Sort, payload: Any = None) -> T
         summary = _INTRINSIC_BIT if is_sound else _INTRINSIC_BIT | _MISTYPED_BIT
     for arg in args:
         summary |= arg._summary
-    term = object.__new__(Term)
-    _assign(term, "op", op)
-    _assign(term, "args", args)
-    _assign(term, "sort", sort)
-    _assign(term, "payload", payload)
-    _assign(term, "_summary", summary)
-    return _interned.add(key, term)
+    draft: Any = _Draft()
+    draft.op, draft.args, draft.sort = op, args, sort
+    draft.payload, draft._summary = payload, summary
+    draft.__class__ = Term
+    return _interned.add(key, draft)
 
 
 def rebuild(term: Term, args: Sequence[Term]) -> Term:
     """Return ``term`` with other arguments of the same types."""
-    if len(args) == len(term.args) and all(map(operator.is_, args, term.args)):
+    if len(args) == 2 == len(term.args):
+        (left, right), (old_left, old_right) = args, term.args
+        if left is old_left and right is old_right:
+            return term
+        if left.sort is old_left.sort and right.sort is old_right.sort:
+            return intern(term.op, (left, right), term.sort, term.payload)
+    elif len(args) == len(term.args) and all(map(operator.is_, args, term.args)):
         return term
     found, needed = [arg.sort for arg in args], [arg.sort for arg in term.args]
     if found != needed:
@@ -215,6 +234,8 @@ def const(value: Scalar, sort: Sort | str | None = None) -> Term:
     """Return a constant, which must fit its type: by default bool, int32 (or wider) or float64."""
     if type(value) is not int:
         value = _scalar(value)
+    elif type(sort) is Sort and sort.is_int and sort.min <= value <= sort.max:
+        return intern(_CONST, (), sort, value)
     sort = _natural_sort(value) if sort is None else as_sort(sort)
     if type(value) is bool and sort is not Sort.BOOL:
         raise SortError(f"{value} is a boolean, not {sort}: write {int(value)}")

@@ -23,16 +23,17 @@ Path = tuple[int, ...]
 def postorder(*roots: Term) -> list[Term]:
     """Return every distinct subterm, left to right, each after its arguments."""
     done: dict[Term, None] = {}
-    stack: list[Term | None] = list(reversed(roots))
-    while stack:
-        term = stack.pop()
-        if term is None:  # A marker: the arguments of the term beneath it are finished.
-            done[stack.pop()] = None  # type: ignore[index]
-        elif term not in done:
-            if term.args:
-                stack += (term, None, *term.args[::-1])
+    for root in roots:
+        stack = [root]
+        while stack:
+            for arg in stack[-1].args:
+                if arg not in done:
+                    if arg.args:
+                        stack.append(arg)
+                        break
+                    done[arg] = None
             else:
-                done[term] = None
+                done[stack.pop()] = None
     return list(done)
 
 

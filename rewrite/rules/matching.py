@@ -1,15 +1,16 @@
 """Rules at one type, and matching them against terms."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 
 from factfold.ir import (
     EvaluationError,
     Op,
     Sort,
     Term,
+    apply,
     apply_op,
     const,
     fold,
@@ -25,12 +26,21 @@ _CONSTANT_NAME = re.compile(r"c\d+")
 _COMMUTATIVE = {Op.ADD, Op.MUL, Op.EQ, Op.NE, Op.AND, Op.OR, Op.BIT_AND, Op.BIT_OR, Op.BIT_XOR}
 _COMMUTATIVE_ON_INTEGERS = {Op.MIN, Op.MAX}  # With a NaN or two zeros, the second float wins.
 
+_CONST, _VAR, _CALL, _ADD, _SUB = Op.CONST, Op.VAR, Op.CALL, Op.ADD, Op.SUB  # Look-ups are slow.
+
+FAMILIES = {op: op for op in Op} | {Op.GT: Op.LT, Op.GE: Op.LE}
+"""Operators that can be spellings of one another have the same entry here."""
+FAMILIES |= dict.fromkeys([Op.FLOOR_DIV, Op.TRUNC_DIV], Op.DIV)
+FAMILIES |= dict.fromkeys([Op.FLOOR_MOD, Op.TRUNC_MOD], Op.MOD)
+
 Binding = Mapping[Term, Term]
+Oracle = Callable[[Term], bool]
+"""Tells whether a condition is proved."""
 
 
 def is_constant_variable(term: Term) -> bool:
     """Tell whether a pattern's node is a variable that matches only constants."""
-    return term.op is Op.VAR and _CONSTANT_NAME.fullmatch(term.payload) is not None
+    return term.op is _VAR and _CONSTANT_NAME.fullmatch(term.payload) is not None
 
 
 def commutes(term: Term) -> bool:
@@ -43,7 +53,10 @@ def fold_constants(term: Term) -> Term:
 
     Raises EvaluationError if that overflows or is undefined.
     """
-    if not term.args or term.op is Op.CALL or any(arg.op is not Op.CONST for arg in term.args):
+    for arg in term.args:
+        if arg.op is not _CONST:
+            return term
+    if not term.args or term.op is _CALL:
         return term
     return const(apply_op(term, [arg.payload for arg in term.args]), term.sort)
 
@@ -69,22 +82,42 @@ class Instance:
     variables: tuple[Term, ...]
     sorts: frozenset[Sort]
 
-    def matches(self, term: Term) -> Iterator[Binding]:
-        """Yield each way in which the pattern matches ``term``, commuting operands as needed."""
+    @cached_property
+    def constants(self) -> frozenset[Term]:
+        """The variables that match only constants."""
+        return frozenset(filter(is_constant_variable, self.variables))
+
+    def matches(self, term: Term, holds: Oracle | None = None) -> Iterator[Binding]:
+        """Yield each way in which the pattern matches ``term``, however that is spelled.
+
+        ``holds`` proves the signs under which two kinds of division by a variable agree.
+        """
+        constants = self.constants
         attempts: list[tuple[list[tuple[Term, Term]], dict[Term, Term]]]
         attempts = [([(self.pattern, term)], {})]
         while attempts:
             pairs, binding = attempts.pop()
             while pairs:
                 pattern, found = pairs.pop()
-                if not _fits(pattern, found) or binding.setdefault(pattern, found) is not found:
+                if pattern.sort is not found.sort:
                     break
-                if commutes(pattern):
-                    swapped = zip(pattern.args, found.args[::-1], strict=True)
-                    attempts.append(([*pairs, *swapped], dict(binding)))
-                pairs += zip(pattern.args, found.args, strict=False)
+                if pattern.op is _VAR:
+                    if binding.setdefault(pattern, found) is not found:
+                        break
+                    if found.op is not _CONST and pattern in constants:
+                        break
+                elif not pattern.args:
+                    if pattern is not found:
+                        break
+                elif (operands := operands_as(pattern, found, holds)) is None:
+                    break
+                else:
+                    if commutes(pattern):
+                        swapped = zip(pattern.args, operands[::-1], strict=True)
+                        attempts.append(([*pairs, *swapped], binding.copy()))
+                    pairs += zip(pattern.args, operands, strict=True)
             else:
-                yield {variable: binding[variable] for variable in self.variables}
+                yield binding
 
     def matched(self, binding: Binding) -> Term:
         """Return the pattern with its variables replaced."""
@@ -107,7 +140,7 @@ class Instance:
         except EvaluationError:
             return None
 
-    def allows(self, binding: Binding, holds: Callable[[Term], bool]) -> bool:
+    def allows(self, binding: Binding, holds: Oracle) -> bool:
         """Tell whether the guard is true, or is proved by ``holds``."""
         try:
             guard = _evaluated(self.when, binding)
@@ -123,25 +156,41 @@ def _evaluated(part: Term, binding: Binding) -> Term:
     )
 
 
-def _fits(pattern: Term, term: Term) -> bool:
-    """Tell whether the top node of a pattern fits that of a term."""
-    if pattern.sort is not term.sort:
-        return False
-    if pattern.op is Op.VAR:
-        return term.op is Op.CONST or not is_constant_variable(pattern)
-    if not pattern.args:
-        return pattern is term
-    same_operator = pattern.op is term.op and pattern.payload == term.payload
-    return same_operator and len(pattern.args) == len(term.args)
+def operands_as(pattern: Term, term: Term, holds: Oracle | None = None) -> Sequence[Term] | None:
+    """Return operands on which the pattern's operator gives the value of ``term``, if any do.
+
+    ``a > b`` is ``b < a``, ``a - 3`` is ``a + -3``, and the kinds of division agree on some signs.
+    """
+    wanted, op, args = pattern.op, term.op, term.args
+    if wanted is op:
+        return args if pattern.payload == term.payload and len(pattern.args) == len(args) else None
+    if wanted is _ADD and op is _SUB and args[1].op is _CONST and term.sort.is_signed:
+        amount = args[1].payload
+        return (args[0], const(-amount, term.sort)) if amount > 0 else None
+    if FAMILIES[wanted] is not FAMILIES[op]:
+        return None
+    if FAMILIES[op] in (Op.LT, Op.LE):
+        return args[::-1]
+    needed = [args[1]] if {wanted, op} & {Op.FLOOR_DIV, Op.FLOOR_MOD} else []
+    needed += [args[0]] if {wanted, op} & {Op.TRUNC_DIV, Op.TRUNC_MOD} else []
+    for operand in needed if term.sort.is_signed else ():
+        if operand.op is _CONST:
+            if operand.payload < 0:
+                return None
+        elif holds is None or not holds(apply(Op.GE, operand, 0)):
+            return None
+    return args
 
 
-@lru_cache(maxsize=4096)
 def instance_of(rule: Rule, sort: Sort) -> Instance:
-    """Return the rule with ``sort`` in the place of int32."""
-    pattern, result, when = rule.parts_for(sort)
-    variables = tuple(free_variables(pattern).values())
-    sorts = frozenset(node.sort for node in postorder(pattern))
-    return Instance(rule, pattern, result, when, variables, sorts)
+    """Return the rule with ``sort`` in the place of int32: always the same object."""
+    made: dict[Sort, Instance] = vars(rule).setdefault("_instances", {})
+    if sort not in made:
+        pattern, result, when = rule.parts_for(sort)
+        variables = tuple(free_variables(pattern).values())
+        sorts = frozenset(node.sort for node in postorder(pattern))
+        made.setdefault(sort, Instance(rule, pattern, result, when, variables, sorts))
+    return made[sort]
 
 
 def claimed_sorts(rule: Rule) -> tuple[Sort, ...]:

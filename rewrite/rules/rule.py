@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 from factfold.ir import (
@@ -87,6 +88,9 @@ class Rule(Displayable):
             raise RuleError(f"its pattern is {pattern.sort}, but its result is {result.sort}")
         return pattern, result, when
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+
     @property
     def _identity(self) -> tuple[object, ...]:
         return self.name, id(self.pattern), id(self.result), id(self.when), self.sorts
@@ -141,8 +145,12 @@ def _has_prefix(text: object, name: str) -> bool:
 def _retype(term: Term, sort: Sort) -> Term:
     def visit(node: Term, args: list[Term]) -> Term:
         own = sort if node.sort is Sort.INT32 else node.sort
-        if node.op in (Op.VAR, Op.CONST):
-            return (var if node.op is Op.VAR else const)(node.payload, own)
+        if node.op is Op.VAR:
+            return var(node.payload, own)
+        if node.op is Op.CONST:
+            # As in C, -1 is all ones in an unsigned type.
+            is_negated = own.is_int and not own.is_signed and -own.max <= node.payload < 0
+            return const(own.wrap(node.payload) if is_negated else node.payload, own)
         if node.op is Op.CALL:
             return call(node.payload, *args, sort=own)
         if node.op in (Op.CAST, Op.REINTERPRET):
@@ -178,6 +186,9 @@ def parse_rules(text: str, *, sorts: Iterable[Sort | str] | Sort | str = ()) -> 
     return RuleSet(*rules)
 
 
+_parsed = lru_cache(maxsize=4096)(parse_rules)
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class RuleSet(Displayable):
     """Rules with distinct names, given as rules, lines of text or collections of either.
@@ -195,10 +206,10 @@ class RuleSet(Displayable):
         while pending:
             item = pending.pop()
             if isinstance(item, Rule):
-                if by_name.setdefault(item.name, item) != item:
+                if (known := by_name.setdefault(item.name, item)) is not item and known != item:
                     raise RuleError(f"two rules are named {item.name!r}: rename one")
             elif isinstance(item, Iterable) and not isinstance(item, bytes):
-                pending += reversed(list(parse_rules(item) if isinstance(item, str) else item))
+                pending += reversed(list(_parsed(item) if isinstance(item, str) else item))
             else:
                 raise RuleError(f"expected a Rule or its text, not {type(item).__name__}")
         vars(self).update(rules=tuple(by_name.values()))

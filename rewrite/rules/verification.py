@@ -47,10 +47,14 @@ def verify(rule: Rule | str, *, wrapping: bool = False, time_limit: float | None
     return next((proof for proof in proofs if proof.status != "proved"), proofs[-1])
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1 << 14)
 def require_proof(rule: Rule, wrapping: bool = False) -> None:
     """Raise RuleError unless the rule is proved."""
-    proof = verify(rule, wrapping=wrapping)
+    for sort in claimed_sorts(rule):
+        pattern, result, when = rule.parts_for(sort)
+        given = () if when is const(True) else when
+        if not (proof := prove(same_value(pattern, result), given, wrapping=wrapping)):
+            break
     if proof.counterexample is not None:
         values = ", ".join(f"{name} = {value}" for name, value in proof.counterexample.items())
         raise RuleError(

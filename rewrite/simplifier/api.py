@@ -1,5 +1,7 @@
 """The simplifier's entry points."""
 
+from functools import lru_cache
+
 from factfold.ir import (
     DIVISIONS,
     EvaluationError,
@@ -151,10 +153,15 @@ def _usable(rules: Rules, trusted: Rules, wrapping: bool) -> tuple[Rule, ...]:
     """Return the caller's rules, having proved those that are neither shipped nor trusted."""
     if rules == () == trusted:
         return ()
-    shipped, unproved = set(shipped_rules()), RuleSet(trusted)
-    extra = tuple(rule for rule in RuleSet(rules, unproved) if rule not in shipped)
+    return _checked_rules(RuleSet(rules), RuleSet(trusted), wrapping)
+
+
+@lru_cache(maxsize=16)
+def _checked_rules(rules: RuleSet, trusted: RuleSet, wrapping: bool) -> tuple[Rule, ...]:
+    shipped, unproved = set(shipped_rules()), set(trusted)
+    extra = tuple(rule for rule in RuleSet(rules, trusted) if rule not in shipped)
     for rule in extra:
-        if rule not in unproved.rules:
+        if rule not in unproved:
             require_proof(rule, wrapping)
     return extra
 

@@ -10,7 +10,8 @@ from ..rules.rule import Rule
 from .effort import Effort
 from .polynomials import equal_forms, equations_among, polynomial_parts
 from .prover_budget import ProverBudget
-from .rewriter import Rewriter, is_undefined, rulebook_for
+from .rewriter import Rewriter, is_undefined
+from .rulebook import rulebook_for
 from .steps import Journal, Replacement, replace_at, spine
 
 LARGE = 2_000
