@@ -149,6 +149,7 @@ from .terms import (
     cast,
     check_length,
     cofactor,
+    compact,
     compile_terms,
     conjuncts,
     const,

@@ -35,7 +35,7 @@ def code(text: object) -> Markup:
     return Markup("<code>{}</code>").format(clip(text))
 
 
-def term(shown: Term, default: Sort = Sort.INT32) -> Markup:
+def term(shown: Term, default: Sort | None = None) -> Markup:
     return code(abbreviate(shown, _MOST_CHARACTERS, default=default))
 
 

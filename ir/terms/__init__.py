@@ -36,7 +36,7 @@ from .polynomials import (
     scale,
     to_term,
 )
-from .printer import abbreviate, format_term
+from .printer import abbreviate, compact, format_term
 from .scopes import conjuncts, free_variables, inline_lets, substitute
 from .semantics import MEANINGS, Overflow, apply_op
 from .sorts import Sort

@@ -14,7 +14,7 @@ from ..errors import SortError, UsageError
 from ..interning import InternTable
 from .names import is_intrinsic, is_scalar_function
 from .ops import COMPARISONS, ROUNDINGS, Op
-from .printer import abbreviate, format_term
+from .printer import abbreviate, bare_sort, format_term
 from .sorts import SORT_NAMES, Sort, common_sort, integer_sort
 from .walk import Row, to_rows
 
@@ -105,7 +105,8 @@ class Term(Displayable):
         return format_term(self)
 
     def __repr__(self) -> str:
-        return f"Term({abbreviate(self, 400)!r})"
+        default = "" if bare_sort(self) is Sort.INT32 else ", default='int64'"
+        return f"Term({abbreviate(self, 400)!r}{default})"
 
     def __reduce__(self) -> tuple[Callable[[list[Row]], Term], tuple[list[Row]]]:
         return from_rows, (to_rows(self),)  # Flat, so that depth is no limit.

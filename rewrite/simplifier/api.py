@@ -87,7 +87,7 @@ def explain(
 
     >>> print(explain("min(x + 0, 9)", given="x < 5"))
     min(x + 0, 9)
-      normalize: (x + 0) => x  [add-zero]
+      normalize: x + 0 => x  [add-zero]
       normalize: min(x, 9) => x  [proved by normal form]
     = x
     cost 5 -> 1; stopped: minimal

@@ -64,7 +64,7 @@ def explain_specializations(
     >>> f = Func("f", ["x"], "x")
     >>> _ = f.specialize("p % 2 == 0"), f.specialize("p % 4 == 0")
     >>> print(explain_specializations(f))
-    f: pruned: the branch ((p % 4) == 0), by !((p % 2) == 0)
+    f: pruned: the branch p % 4 == 0, by !(p % 2 == 0)
     """
     log = Log(enabled=True)
     result = _Pass(_reusable(given), simplify_body, log).run(program)

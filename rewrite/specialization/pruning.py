@@ -51,7 +51,7 @@ class BranchPath:
     older: tuple[Term, ...] = ()
 
     def inside(self, condition: Term) -> BranchPath:
-        where = f"{self.where} / {abbreviate(condition, 60)}"
+        where = f"{self.where} / ({abbreviate(condition, 60)})"
         return BranchPath(
             where, self.facts.assume(condition), (*self.tests, (condition, True)), self.older
         )

@@ -181,7 +181,7 @@ def symbolic_peak(plan: Plan, given: Given | ShapeRange = ()) -> SymbolicPeak:
     >>> b = GraphBuilder()
     >>> y = b.apply("exp", b.input("x", ["n", "n"]))
     >>> symbolic_peak(check_plan(b.build(y.sum()), shape={"n": 3}), given="n >= 1")
-    (((n*n)*4) + 4)
+    n*n*4 + 4
     """
     if not isinstance(plan, Plan):
         raise UsageError(f"expected a Plan, not {plan!r}: make one with plan or check_plan")

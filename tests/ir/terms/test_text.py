@@ -13,6 +13,7 @@ from factfold.ir import (
     Sort,
     SortError,
     call,
+    compact,
     format_term,
     let,
     parse,
@@ -28,6 +29,29 @@ def test_text_round_trips(term):
     assert parse(str(term)) is term
     assert parse(format_term(term, default=Sort.INT64), default=Sort.INT64) is term
     assert pickle.loads(pickle.dumps(term)) is term
+    for default in (Sort.INT32, Sort.INT64):
+        assert parse(compact(term, default=default), default=default) is term
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(x*4 + y)/4 - (a - b) <= x % 4",
+        "(x % 4)*3 + x//4 % 2",
+        "(a < b && b < c) || !(a == c) || (bool)p",
+        "(x << 2) + (y & ~z & 7)",
+        "(uint8)a*a + 1 < uint8(x) && (float32)g*0.1f > g",
+        "int64(x)*(int64)n + n",
+    ],
+)
+def test_compact_text_is_as_people_write_it(text):
+    assert compact(parse(text)) == text
+
+
+def test_sizes_print_without_type_marks():
+    term = parse("x*2 + y", default="int64")
+    assert str(term) == "(((int64)x*(int64)2) + (int64)y)"
+    assert (compact(term), repr(term)) == ("x*2 + y", "Term('x*2 + y', default='int64')")
 
 
 @given(st.text(min_size=1).filter(str.isprintable) | st.sampled_from(["min", "let", "$0", "int8"]))

@@ -113,7 +113,7 @@ def test_nested_facts_chain_and_the_report_names_them():
     report = pickle.loads(pickle.dumps(explain_specializations(func)))
     (folded,) = [change for change in report.changes if change.kind == "folded"]
     assert str(folded) == (
-        "f / (s > 0) / (p < q) / (q < r): folded: (p < r) -> (uint1)1, by (p < q) and (q < r)"
+        "f / (s > 0) / (p < q) / (q < r): folded: p < r -> true, by p < q and q < r"
     )
     assert report.before == func
     assert report.after == simplify_specializations(func)

@@ -70,7 +70,7 @@ def chain(shape, at, length=3):
 
 def test_dominated_steps_are_pruned_and_the_rest_expanded():
     peak = symbolic_peak(chain(["n + 1", "n"], {"n": 2}, length=50), "n >= 0")
-    assert repr(peak) == repr(pickle.loads(pickle.dumps(peak))) == "(((n*n)*8) + (n*8))"
+    assert repr(peak) == repr(pickle.loads(pickle.dumps(peak))) == "n*n*8 + n*8"
 
 
 def test_an_unbounded_range_goes_to_z3():
