@@ -21,6 +21,7 @@ def compile(
     budget: int | str,
     *,
     passes: Sequence[Pass] = (),
+    outputs: Sequence[str | int] | None = None,
     dynamic_shapes: Any = None,
     given: Given = (),
     max_branches: int = 8,
@@ -39,7 +40,8 @@ def compile(
     `CaptureError` or `BudgetError` rather than run outside the budget.
 
     ``passes`` rewrite the graph of the forward and backward pass before it is planned, as in
-    `factfold.optimize`.
+    `factfold.optimize`. ``outputs``, such as ``["loss"]``, names the members of the module's output
+    that a call which records gradients keeps; the others need then never exist.
 
     With ``dynamic_shapes``, as ``torch.export`` takes it, the first call plans the whole range of
     its ``Dim``s and the facts ``given`` about them, with at most ``max_branches`` plans for each
@@ -64,6 +66,7 @@ def compile(
     options = Options(
         budget=budget,
         passes=passes,
+        outputs=outputs,
         costs=costs,
         time_limit=time_limit,
         work_limit=work_limit,

@@ -17,6 +17,7 @@ from factfold.ir import FactfoldError
 from .capture import Capture
 from .errors import CaptureError
 from .executable import Executable
+from .outputs import OutputNames, rebuild, select
 from .private.dynamo import (
     CAPTURE_LIMIT,
     CaptureLimitError,
@@ -110,8 +111,10 @@ class Backend:
 class Entry:
     """Calls a module through a back end, sharing no state with any other compiled function."""
 
-    def __init__(self, module: nn.Module, planner: Planner) -> None:
-        self.module, self.backend = module, Backend(planner)
+    def __init__(
+        self, module: nn.Module, planner: Planner, outputs: OutputNames | None = None
+    ) -> None:
+        self.module, self.backend, self.outputs = module, Backend(planner), outputs
         # Dynamo keeps graphs, limits and the shapes seen so far by code object and by its name.
         name = f"planned_step_{next(_entry_numbers)}"
         function = FunctionType(_call.__code__.replace(co_name=name), _call.__globals__)
@@ -119,7 +122,8 @@ class Entry:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the module."""
-        return self._enter(args, kwargs, stop_before_running=False)
+        output = self._enter(args, kwargs, stop_before_running=False)
+        return rebuild(output, self.outputs) if self.outputs else output
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
         """Plan this call, and run nothing."""
@@ -129,7 +133,7 @@ class Entry:
     def capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         """Trace this call unless an earlier trace covers it, and run nothing."""
         try:
-            self._enter(args, kwargs, stop_before_running=True)
+            rebuild(self._enter(args, kwargs, stop_before_running=True), self.outputs or ())
         except _Stopped as stopped:
             captured: Captured = stopped.args[0]
             return captured
@@ -139,19 +143,22 @@ class Entry:
         with dispatch_modes_lifted() as modes, dynamo_settings(), _explained():
             token = _request.set(_Request(modes, stop_before_running))
             try:
-                return self._compiled(self.module, args, kwargs)
+                return self._compiled(self.module, args, kwargs, self.outputs)
             finally:
                 _request.reset(token)
 
 
-def _call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(module: nn.Module, args: Any, kwargs: Any, outputs: OutputNames | None) -> Any:
     if not torch.compiler.is_dynamo_compiling():
         raise CaptureError(
             "Dynamo is switched off, so the step would run eagerly and outside its budget: unset "
             "TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE and restore torch.compiler.set_stance, "
             "or call the plain module"
         )
-    return module(*args, **kwargs)
+    output = module(*args, **kwargs)
+    if outputs is None or not torch.is_grad_enabled():
+        return output
+    return select(output, outputs, module.training)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from .capture import Capture, Step
 from .executable import Executable
 from .frontend import Choice
 from .measuring import kernel_settings, measure_costs, measure_memory, with_measurements
+from .outputs import OutputNames, as_output_names
 from .report import describe_plan, tensor_labels
 
 Saved = TypeVar("Saved", Plan, PlanTree)
@@ -35,6 +36,7 @@ class Options:
 
     budget: int | str
     passes: Sequence[Pass] = ()
+    outputs: Sequence[str | int] | None = None
     costs: Literal["model", "measured"] = "model"
     time_limit: float | None = None
     work_limit: int | None = None
@@ -45,6 +47,7 @@ class Options:
     def __post_init__(self) -> None:
         parse_budget(self.budget, 0)
         object.__setattr__(self, "passes", as_passes(self.passes))
+        object.__setattr__(self, "outputs", as_output_names(self.outputs))
         if self.costs not in ("model", "measured"):
             raise UsageError(f"costs must be 'model' or 'measured', not {self.costs!r}")
         if not isinstance(self.cache, str | PathLike | None):
@@ -98,6 +101,10 @@ class ShapeByShape:
     """The planner that plans anew for each input shape, and remembers what it planned."""
 
     options: Options
+
+    @property
+    def outputs(self) -> OutputNames | None:
+        return as_output_names(self.options.outputs)
 
     def __call__(self, capture: Capture) -> Callable[[tuple[int, ...]], Choice]:
         remembered = cache(lambda sizes, _settings: self._choose(capture, sizes))

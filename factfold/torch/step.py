@@ -28,7 +28,7 @@ class CompiledStep(nn.Module):
         entry = (
             RangeEntry(module, planner)
             if isinstance(planner, OverRange)
-            else Entry(module, planner)
+            else Entry(module, planner, getattr(planner, "outputs", None))
         )
         super().__init__()
         vars(self).update({name: vars(module)[name] for name in _SHARED_ATTRIBUTES})

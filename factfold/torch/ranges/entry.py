@@ -18,6 +18,7 @@ from ..errors import CaptureError
 from ..executable import Executable
 from ..frontend import Choice, Entry
 from ..measuring import kernel_settings
+from ..outputs import as_output_names
 from ..planning import Options
 from ..private.dynamo import marked_dynamic, only_marked_sizes_vary
 from ..report import describe_plan
@@ -55,7 +56,7 @@ class RangeEntry(Entry):
     """Plans the whole range at the first call of each kind; later calls only pick a branch."""
 
     def __init__(self, module: nn.Module, planner: OverRange) -> None:
-        super().__init__(module, self._chooser)
+        super().__init__(module, self._chooser, as_output_names(planner.options.outputs))
         self.planner = planner
         self.report: RangePlan | None = None
         self._planned: dict[tuple[Capture, object], _Planned] = {}
