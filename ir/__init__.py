@@ -156,6 +156,7 @@ from .terms import (
     divide_end,
     evaluate,
     evaluate_array,
+    evaluate_each,
     evaluate_nodes,
     expand,
     fold,
@@ -187,6 +188,7 @@ from .terms import (
     tokenize,
     tree_size,
     unquote_name,
+    unseen,
     var,
     warn_if_python_bool,
 )

@@ -17,8 +17,9 @@ from .packing.api import pack
 from .packing.buffer import Buffer, Gap, Rectangle
 from .packing.csv_file import load_buffers
 from .packing.placement import NoPlacementError, Placement
-from .prover.api import bounds, can_prove, prove, prove_all, to_smtlib
-from .prover.facts import Facts
+from .prover.api import bounds, can_prove, holds_at_every_width, prove, prove_all, to_smtlib
+from .prover.facts import Facts, with_facts
+from .prover.incremental import IncrementalProver
 from .prover.results import Interval, Proof, SoundnessError
 from .remat.errors import GraphBudgetError, PlanError
 from .remat.frontier import Frontier, frontier

@@ -12,7 +12,7 @@ from .coerce import (
     warn_if_python_bool,
 )
 from .deferred import evaluate_array, from_sympy, to_sympy
-from .evaluate import apply_to_columns, compile_terms, evaluate, evaluate_nodes
+from .evaluate import apply_to_columns, compile_terms, evaluate, evaluate_each, evaluate_nodes
 from .intervals import HUGE, MAX_MAGNITUDE, Span, capped, divide_end, magnitudes, multiply_spans
 from .names import (
     IS_PRIME,
@@ -62,4 +62,4 @@ from .term import (
     var,
 )
 from .tokens import Origin, check_length, declared_sorts, strip_comments, tokenize
-from .walk import Path, fold, postorder, tree_size
+from .walk import Path, fold, postorder, tree_size, unseen

@@ -54,6 +54,16 @@ def evaluate_nodes(
     overflow: Overflow,
 ) -> Scalar:
     """Return the value of the last of ``nodes``, which are in postorder, at a point in range."""
+    return evaluate_each(nodes, point, call, overflow)[nodes[-1]]
+
+
+def evaluate_each(
+    nodes: Sequence[Term],
+    point: Mapping[str, Scalar],
+    call: Callable[[Term, list[Scalar]], Scalar],
+    overflow: Overflow,
+) -> dict[Term, Scalar]:
+    """Like ``evaluate_nodes``, but return the value of every node."""
     values: dict[Term, Any] = {}
     for node in nodes:
         op, args, sort = node.op, node.args, node.sort
@@ -70,8 +80,7 @@ def evaluate_nodes(
         else:
             value = apply_op(node, [values[arg] for arg in args], overflow)
         values[node] = value
-    result: Scalar = values[nodes[-1]]
-    return result
+    return values
 
 
 def apply_to_columns(

@@ -24,11 +24,14 @@ INDEX_SORTS = (Sort.INT32, Sort.INT64)
 def add(left: dict[Key, int], right: dict[Key, int], factor: int = 1) -> dict[Key, int]:
     """Return ``left + factor*right``."""
     total = left.copy()
-    for key, coefficient in right.items():
-        if merged := total.get(key, 0) + factor * coefficient:
+    for key in right:
+        merged = factor * right[key]
+        if key in total:
+            merged += total[key]
+            if not merged:
+                del total[key]
+        if merged:
             total[key] = merged
-        else:
-            total.pop(key, None)
     return total
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .ops import Op
@@ -34,6 +34,20 @@ def postorder(*roots: Term) -> list[Term]:
                     done[arg] = None
             else:
                 done[stack.pop()] = None
+    return list(done)
+
+
+def unseen(root: Term, seen: Container[Term]) -> list[Term]:
+    """Like ``postorder``, but without the operands that are in ``seen``, or what is below them."""
+    done: dict[Term, None] = {}
+    stack = [root]
+    while stack:
+        for arg in stack[-1].args:
+            if arg not in seen and arg not in done:
+                stack.append(arg)
+                break
+        else:
+            done[stack.pop()] = None
     return list(done)
 
 

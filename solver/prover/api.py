@@ -4,7 +4,16 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any
 
-from factfold.ir import Given, Term, TermLike, UsageError, as_query, is_sympy, warn_if_python_bool
+from factfold.ir import (
+    Given,
+    Sort,
+    Term,
+    TermLike,
+    UsageError,
+    as_query,
+    is_sympy,
+    warn_if_python_bool,
+)
 
 from .encoding import Encoding, representations
 from .facts import Facts, boolean
@@ -143,6 +152,16 @@ def to_smtlib(
     query = scope.query(boolean(term))
     script = Encoding(query, representations(query)[0]).refutation()
     return f"(set-logic ALL)\n{script}\n(check-sat)"
+
+
+def holds_at_every_width(claim: Term, given: Term, work_limit: int | None = None) -> bool:
+    """Tell whether a claim is proved with an integer type of any width in the place of its one."""
+    from . import smt
+
+    query = scope_of((given,), False, False).query(claim)
+    if len({node.sort for node in query.nodes} - {Sort.BOOL}) != 1:
+        return False
+    return smt.holds_at_every_width(query, start_limits(work_limit, None))
 
 
 def resolve(expr: TermLike, given: Given, wrapping: bool, real_algebra: bool) -> tuple[Scope, Term]:

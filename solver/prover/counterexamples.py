@@ -1,38 +1,22 @@
-"""The sampling tier: a search for a counterexample among points that satisfy the facts.
-
-Each step takes a form that is negative, follows one path from it down to a variable, working out on
-the way what each atom would have to be, and sets that variable. This finds the narrow windows that
-random points miss. It is only a heuristic: the evaluator confirms what it finds.
-"""
+"""The sampling tier: a search for a counterexample among points that satisfy the facts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import count, cycle, islice
-from math import prod
-from random import Random
-from typing import Any
 
-from factfold.ir import Op, Overflow, Scalar, Sort, Term
+from factfold.ir import EvaluationError, Op, Overflow, Scalar, Term, evaluate_each
 
-from ..sampling.values import COUNT, Columns, NearConstants, Point, usual_column, zero
+from ..sampling.values import COUNT, Columns, NearConstants, Point, call_entry, usual_column, zero
 from .forms import (
-    IS_ZERO,
-    LEAF,
-    MINIMUM,
-    NONNEGATIVE,
-    PRODUCT,
-    QUOTIENT,
-    SELECT,
     UNIT,
-    ZERO,
-    Atoms,
     Form,
     content,
 )
 from .knowledge import Knowledge
 from .results import Query
+from .walk import Walk
 
 _Chooser = Callable[[Term], Sequence[Scalar]]
 
@@ -41,18 +25,22 @@ _SMALL_TERM = 200  # No unnoticed overflow can make the numbers in such a term c
 _POSITIONS = 61
 _VAR = Op.VAR
 _MAX_CONFIRMATIONS = 6
-
-_MAX_VALUE = 1 << 70
-_random = Random(0)
-_DICE = [_random.getrandbits(16) for _ in range(251)]  # Rolling a real generator is slower.
+_WALK_TO_FACTS = 12
 
 
 class Sampler:
     """Draws points under fixed facts. The same question always gets the same points."""
 
     def __init__(
-        self, facts: tuple[Term, ...], nodes: list[Term], known: Knowledge, wrapping: bool
+        self,
+        facts: tuple[Term, ...],
+        nodes: list[Term],
+        known: Knowledge,
+        wrapping: bool,
+        forms: Sequence[Form] = (),
     ) -> None:
+        """The ``forms`` are all non-negative where the facts hold."""
+        self._forms = forms
         self._facts = facts
         self._nodes = nodes
         self._known = known
@@ -61,8 +49,15 @@ class Sampler:
     @cached_property
     def first(self) -> Point | None:
         """A point that satisfies the facts, as near to the origin as was easily found."""
-        found = self._draw(lambda node: [zero(node.sort)], 1) or self.pool
-        return found[0] if found else None
+        point = self._nearest(Point())
+        if self._satisfies(point):
+            return point
+        if self._forms and Walk.is_possible(self._known):
+            steps = min(_WALK_TO_FACTS + 4 * len(self._forms), _MAX_VALUES // len(self._nodes))
+            found = Walk(self._known, self._forms, point).advance(steps)
+            if found is not None and self._satisfies(point := Point(point | found)):
+                return point
+        return self.pool[0] if self.pool else None
 
     @cached_property
     def pool(self) -> list[Point]:
@@ -71,16 +66,50 @@ class Sampler:
 
     def extend(self, start: Point) -> Point | None:
         """Return ``start`` with values for the names that it lacks, if the facts then hold."""
-        return next(iter(self._draw(lambda node: [zero(node.sort)], 1, start)), None)
+        point = self._nearest(start)
+        return point if self._satisfies(point) else None
+
+    @cached_property
+    def variables(self) -> list[Term]:
+        """The facts' variables, each after those that bound it."""
+        numbers = self._known.numbers
+        found = [node for node in self._nodes if node.op is _VAR]
+        return sorted(found, key=lambda node: numbers.get(node, 0))
+
+    def _nearest(self, start: Point) -> Point:
+        """Give each variable that ``start`` lacks the allowed value that is nearest to 0."""
+        point, assigned = Point(start), dict[int, int]()
+        for variable in self.variables:
+            name, sort = variable.payload, variable.sort
+            atom = None if sort.is_float else self._known.numbers.get(variable)
+            if atom and name not in point:
+                value = self._fitted(atom, 0, assigned)
+                point[name] = sort.wrap(value) if sort.is_int else bool(value)
+            point.setdefault(name, zero(sort))
+            if atom:
+                assigned[atom] = int(point[name])
+        return point
+
+    def _satisfies(self, point: Point) -> bool:
+        """Tell whether the facts hold. Calls that the point lacks are added to it as 0."""
+
+        def call(node: Term, arguments: list[Scalar]) -> Scalar:
+            return point.setdefault(call_entry(node.payload, arguments), zero(node.sort))
+
+        try:
+            values = evaluate_each(self._nodes, point, call, self._overflow)
+        except EvaluationError:
+            return False
+        return all(map(values.__getitem__, self._facts))
 
     def glance(self, query: Query) -> Point | None:
         """Try one point: most false claims are false almost everywhere."""
-        if self.first is None:
+        if (first := self.first) is None:
             return None
-        point = Point(self.first)
+        point = Point(first)
         for node in query.claim_nodes:
             if node.op is _VAR and node.payload not in point:
-                point[node.payload] = zero(node.sort)
+                point[node.payload] = 0 if node.sort.is_int else zero(node.sort)
         return point if query.is_refuted_by(point) else None
 
     def refute(self, query: Query) -> tuple[Point | None, dict[Term, int]]:
@@ -111,22 +140,17 @@ class Sampler:
             columns.point(index) for index in range(len(points)) if index not in columns.spoiled
         ]
 
-    def _draw(self, choose: _Chooser, size: int, start: Point | None = None) -> list[Point]:
+    def _draw(self, choose: _Chooser, size: int) -> list[Point]:
         """Give the facts' variables values one by one, and keep the points that satisfy them."""
         if not self._facts:
-            return [start or Point()] * size
+            return [Point()] * size
         known = self._known
-        variables = [node for node in self._nodes if node.op is Op.VAR]
-        variables.sort(key=lambda node: known.numbers.get(node, 0))
-        points: list[dict[str, Scalar]] = [dict(start or ()) for _ in range(size)]
+        points: list[dict[str, Scalar]] = [{} for _ in range(size)]
         assigned: list[dict[int, int]] = [{} for _ in range(size)]
-        for variable in variables:
+        for variable in self.variables:
             atom = known.numbers.get(variable) if not variable.sort.is_float else None
             for point, atoms, value in zip(points, assigned, choose(variable), strict=False):
-                if variable.payload in point:
-                    value = point[variable.payload]
-                    atoms.update({atom: int(value)} if atom else {})
-                elif atom:
+                if atom:
                     atoms[atom] = variable.sort.wrap(self._fitted(atom, int(value), atoms))
                     value = type(value)(atoms[atom])
                 point[variable.payload] = value
@@ -163,13 +187,14 @@ class Sampler:
         return value
 
     def _value(self, form: Form, assigned: dict[int, int]) -> int | None:
-        try:
-            return sum(
-                coefficient * prod([assigned[factor] for factor in self._known.factors(atom)])
-                for atom, coefficient in form.items()
-            )
-        except KeyError:
-            return None
+        total, factors = 0, self._known.factors
+        for atom, value in form.items():
+            for factor in factors(atom):
+                if factor not in assigned:
+                    return None
+                value *= assigned[factor]
+            total += value
+        return total
 
 
 def _counterexample(query: Query, columns: Columns) -> Point | None:
@@ -197,136 +222,3 @@ def _usual(position: int) -> _Chooser:
 
 def _affordable(nodes: list[Term]) -> int:
     return max(4, min(COUNT, _MAX_VALUES // (len(nodes) + 1)))
-
-
-class Walk:
-    """Only terms whose leaves are all variables can be walked; check ``is_possible`` first."""
-
-    def __init__(self, table: Atoms, wanted: Sequence[Form], start: Point) -> None:
-        self._table = table
-        self._wanted = wanted
-        self._values = [1] * len(table.atoms)
-        self._rolls = 0
-        self._program: list[tuple[Any, ...]] = [
-            (atom, kind, *[operand.items() for operand in (*operands, ZERO, ZERO)[:2]])
-            for atom, (kind, operands) in enumerate(table.atoms)
-            if kind is not LEAF
-        ]
-        self.jump(start)
-
-    def jump(self, point: Point) -> None:
-        for atom, variable in self._table.leaves.items():
-            self._values[atom] = int(point.get(variable.payload, 0))
-
-    @staticmethod
-    def is_possible(table: Atoms) -> bool:
-        return all(leaf.op is Op.VAR and not leaf.sort.is_float for leaf in table.leaves.values())
-
-    def advance(self, steps: int) -> Point | None:
-        """Take up to that many steps, and return the point if it is reached."""
-        for _ in range(steps):
-            self._evaluate()
-            for form in self._wanted:
-                if (value := self._value(form)) < 0:
-                    self._move(form, -value)
-                    break
-            else:
-                return Point(
-                    (leaf.payload, bool(value) if leaf.sort is Sort.BOOL else value)
-                    for atom, leaf in self._table.leaves.items()
-                    for value in [self._values[atom]]
-                )
-        return None
-
-    def _value(self, form: Form) -> int:
-        values, total = self._values, 0
-        for atom, coefficient in form.items():
-            total += coefficient * values[atom]
-        return total
-
-    def _evaluate(self) -> None:
-        values = self._values
-        for atom, kind, first, second in self._program:
-            value = other = 0
-            for part, coefficient in first:
-                value += coefficient * values[part]
-            for part, coefficient in second:
-                other += coefficient * values[part]
-            if kind is MINIMUM:
-                value = value if value < other else other
-            elif kind is QUOTIENT:
-                value = value // other if other > 0 else other and -(value // -other)
-            elif kind is NONNEGATIVE:
-                value = value >= 0
-            elif kind is IS_ZERO:
-                value = value == 0
-            elif kind is SELECT:
-                value = other if value else self._value(self._table.atoms[atom].operands[2])
-            elif kind is PRODUCT:
-                value = prod(values[factor] for factor in self._table.products[atom])
-            values[atom] = value if -_MAX_VALUE < value < _MAX_VALUE else 0
-
-    def _roll(self, sides: int) -> int:
-        self._rolls += 1
-        return (_DICE[self._rolls % len(_DICE)] + self._rolls // len(_DICE)) % sides
-
-    def _move(self, form: Form, change: int) -> None:
-        """Try to change the value of a form by that much."""
-        values, spans = self._values, self._table.spans
-        pending, moved = [(form, change)], set()
-        while pending:
-            form, change = pending.pop()
-            free = []
-            for atom, coefficient in form.items():
-                if values[atom] != spans[atom][coefficient * change > 0] and atom not in moved:
-                    free.append(atom)
-                    if abs(coefficient) <= abs(change):  # Favour atoms that need not overshoot.
-                        free += (atom, atom)
-            if free and change:
-                moved.add(atom := free[self._roll(len(free))])
-                size = -(abs(change) // -abs(form[atom]))
-                goal = values[atom] + (size if form[atom] * change > 0 else -size)
-                low, high = spans[atom]
-                pending += self._set(atom, int(min(max(goal, low), high)))
-
-    def _set(self, atom: int, goal: int) -> list[tuple[Form, int]]:
-        """Set a variable, or return changes to an atom's operands that would give it the value."""
-        kind, operands = self._table.atoms[atom]
-        if kind is LEAF:
-            self._values[atom] = goal
-            return []
-        if kind is PRODUCT:
-            factors = list(self._table.products[atom])
-            chosen = factors.pop(self._roll(len(factors)))
-            if not (others := prod(self._values[factor] for factor in factors)):
-                return [({factor: 1}, 1) for factor in factors if not self._values[factor]]
-            return [({chosen: others}, goal - self._values[atom])]
-        first = operands[0]
-        now = self._value(first)
-        if kind is MINIMUM:
-            if goal < self._values[atom]:
-                operands = (operands[self._roll(2)],)
-                return [(arm, goal - self._value(arm)) for arm in operands]
-            return [(arm, short) for arm in operands if (short := goal - self._value(arm)) > 0]
-        if kind is QUOTIENT:
-            divisor = self._value(operands[1])
-            if not divisor or (any(operands[1]) and not self._roll(3)):
-                return [(operands[1], self._step())]
-            remainder = (0, abs(divisor) - 1, now % abs(divisor))[self._roll(3)]
-            return [(first, goal * divisor + remainder - now)]
-        if kind is NONNEGATIVE:
-            margin = 0 if self._roll(2) else abs(self._step())
-            return [(first, margin - now if goal else -1 - margin - now)]
-        if kind is IS_ZERO:
-            return [(first, -now if goal else self._step())]
-        if kind is SELECT:
-            arms = [(arm, goal - self._value(arm)) for arm in operands[1:]]
-            taken, other = arms if now else arms[::-1]
-            if any(taken[0]) and self._roll(2):
-                return [taken]
-            return [(first, 1 - 2 * now), other]
-        return [(first, goal - now)]
-
-    def _step(self) -> int:
-        """A change whose size does not matter; larger ones get past roundings."""
-        return (1, -1, 1, -1, 2, -3, 9, -17, 130, -1001)[self._roll(10)]

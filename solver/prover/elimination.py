@@ -5,13 +5,26 @@ minimum), or by its value in each case of its definition. Unlike plain intervals
 cancellations. It is sound and incomplete: False only means "not shown".
 """
 
-from collections.abc import Generator
+from collections import Counter
+from collections.abc import Generator, Sequence
 from math import gcd
 from typing import TypeAlias
 
 from factfold.ir import add, scale
 
-from .forms import MINIMUM, QUOTIENT, UNIT, Case, Form, is_constant, primitive, shift, violated
+from .forms import (
+    MINIMUM,
+    QUOTIENT,
+    UNIT,
+    Case,
+    Form,
+    Model,
+    constant,
+    is_constant,
+    primitive,
+    shift,
+    violated,
+)
 from .knowledge import Bound, Knowledge
 
 _Goal: TypeAlias = tuple[Knowledge, Form]
@@ -22,10 +35,17 @@ _LOOK_AHEAD = 3
 _MAX_LOOKED_AT = 32
 
 
-def shows(known: Knowledge, form: Form, *, patient: bool = True) -> bool:
-    """Search with steps in proportion to the size of the question."""
+def shows(
+    known: Knowledge, form: Form, *, patient: bool = True, models: Sequence[Model] = ()
+) -> bool:
+    """Search with steps in proportion to the size of the question.
+
+    The ``models`` satisfy the facts, so a goal that is negative in one of them is not pursued.
+    """
     size = len(known.atoms)
-    return Eliminator(8 * size + 200 if patient else 3 * size).nonnegative(known, form)
+    eliminator = Eliminator(8 * size + 200 if patient else 3 * size)
+    eliminator.models[known] = models
+    return eliminator.nonnegative(known, form)
 
 
 class Eliminator:
@@ -33,6 +53,7 @@ class Eliminator:
 
     def __init__(self, steps: int) -> None:
         self.steps = steps
+        self.models: dict[Knowledge, Sequence[Model]] = {}
         self._answers: dict[tuple[Knowledge, frozenset[tuple[int, int]]], bool] = {}
 
     def nonnegative(self, known: Knowledge, form: Form) -> bool:
@@ -47,7 +68,7 @@ class Eliminator:
         while True:
             low, high = known.span(form)
             answer: bool | None = low >= 0
-            if low < 0 <= high:
+            if low < 0 <= high and not _fails_in(self.models.get(known, ()), form):
                 form = primitive(form)
                 key = (known, frozenset(form.items()))
                 answer = answers.get(key)
@@ -70,8 +91,14 @@ class Eliminator:
 
     def _eliminate(self, known: Knowledge, goal: Form) -> _Attempt:
         atom, slope = known.leading(goal)
+        is_linear = known.is_linear(goal)
+        if not is_linear and (stride := _stride(known, goal)) not in (UNIT, atom):
+            # Address arithmetic: what a stride multiplies and what is left are linear questions.
+            rate, least = known.slope(goal, stride), constant(int(known.spans[stride][0]))
+            if (yield known, known.replace(goal, stride, rate, least)) and (yield known, rate):
+                return True
         if is_constant(slope):
-            if slope[UNIT] < 0 and known.atoms[atom].kind is MINIMUM and known.is_linear(goal):
+            if slope[UNIT] < 0 and is_linear and known.atoms[atom][0] is MINIMUM:
                 atom = _before_choosing(known, goal)
                 slope = {UNIT: goal[atom]}
             sign = 1 if slope[UNIT] > 0 else -1
@@ -81,9 +108,9 @@ class Eliminator:
             sign = -1 if (yield known, scale(slope, -1)) else 0
 
         # A minimum that is added is non-negative exactly where both arms are.
-        both_arms = sign > 0 and known.atoms[atom].kind is MINIMUM
+        both_arms = sign > 0 and known.atoms[atom][0] is MINIMUM
         if both_arms:
-            left, right = known.atoms[atom].operands
+            left, right = known.atoms[atom][1]
             if (yield known, known.replace(goal, atom, slope, right)) and (
                 yield known, known.replace(goal, atom, slope, left)
             ):
@@ -116,7 +143,30 @@ class Eliminator:
             return False
         self.steps -= 8 + len(known.atoms) // 32
         there = known.assuming(*conditions)
+        self.models[there] = [
+            model
+            for model in self.models.get(known, ())
+            if all(max(c) < len(model) and not _fails_in([model], c) for c in conditions if c)
+        ]
         return there.contradictory or (yield there, goal)
+
+
+def _fails_in(models: Sequence[Model], form: Form) -> bool:
+    if models and max(form) < len(models[0]):
+        for model in models:
+            total = 0
+            for atom in form:
+                total += form[atom] * model[atom]
+            if total < 0:
+                return True
+    return False
+
+
+def _stride(known: Knowledge, goal: Form) -> int:
+    """The non-negative atom that is a factor of most of the goal's products, if of several."""
+    counts = Counter(f for atom in goal for f in known.products.get(atom, ()))
+    usable = (f for f, count in counts.most_common() if count > 1 and known.spans[f][0] >= 0)
+    return next(usable, UNIT)
 
 
 def _before_choosing(known: Knowledge, goal: Form) -> int:

@@ -20,14 +20,15 @@ _MAX_WIDTH = 260
 
 
 class Encoding(Script):
-    """A query in one representation of integers."""
+    """A query in one representation of integers. If ``unbounded``, names have no range."""
 
-    def __init__(self, query: Query, widths: dict[Sort, int]) -> None:
+    def __init__(self, query: Query, widths: dict[Sort, int], *, unbounded: bool = False) -> None:
         super().__init__(widths, wrapping=query.wrapping, real_algebra=query.real_algebra)
         self.query = query
         self.names: dict[Term, str] = {}
         self.unknowns: dict[Term, str] = {}  # The constants that hold variables and calls.
         self.abstracted = False
+        self._unbounded = unbounded
         self._functions: dict[tuple[object, ...], str] = {}
         self._sizes = magnitudes(query.nodes, query.wrapping)
         for node in query.nodes:
@@ -71,7 +72,7 @@ class Encoding(Script):
         self.unknowns[node] = name
         if width:
             return self.from_bits(name, sort.bits, sort.is_signed, sort)
-        if sort.is_int:
+        if sort.is_int and not self._unbounded:
             self.axioms.append(self.within(name, sort))
         return name
 

@@ -66,6 +66,12 @@ class Facts(Displayable):
         self._given = tuple(map(_fact, _listed(given)))
         self._scope = scope_of(as_facts(self._given), bool(wrapping), bool(real_algebra))
 
+    @staticmethod
+    def _of(scope: Scope) -> Facts:
+        facts = object.__new__(Facts)
+        facts._given, facts._scope = scope.terms, scope
+        return facts
+
     @property
     def terms(self) -> tuple[Term, ...]:
         return self._scope.terms
@@ -190,6 +196,21 @@ class Facts(Displayable):
             shown.append(f"... {len(self.terms) - _SHOWN_FACTS} more")
         options = [f", {name}=True" for name in ("wrapping", "real_algebra") if getattr(self, name)]
         return f"Facts([{', '.join(shown)}]{''.join(options)})"
+
+
+def scope_in(facts: Facts) -> Scope:
+    return facts._scope
+
+
+def with_facts(expr: TermLike, given: Given, wrapping: bool = False) -> tuple[Term, Facts]:
+    """Read an expression with its facts, keeping what a ``Facts`` has already worked out."""
+    if not isinstance(given, Facts):
+        term, terms = as_query(expr, given)
+        return term, Facts._of(scope_of(terms, bool(wrapping), False))
+    scope, term = given.resolve(expr)
+    if wrapping and not scope.wrapping:
+        scope = scope_of(scope.terms, True, scope.real_algebra)
+    return term, Facts._of(scope)
 
 
 def _restore(given: Given, wrapping: bool, real_algebra: bool) -> Facts:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from enum import Enum, auto
 from math import gcd
-from typing import Final, NamedTuple, Self, TypeAlias
+from typing import Final, Self, TypeAlias
 
 from factfold.ir import HUGE, Span, Term, add, capped, multiply_spans, scale
 
@@ -18,6 +18,9 @@ Form: TypeAlias = dict[int, int]
 UNIT = 0
 ZERO: Form = {}
 ONE: Form = {UNIT: 1}
+
+Model: TypeAlias = list[int]
+"""The value of each atom at one point."""
 
 Case: TypeAlias = tuple[Form, tuple[Form, ...]]
 """A value that an atom takes, and the forms that are non-negative when it does."""
@@ -36,12 +39,24 @@ def is_constant(form: Form) -> bool:
 
 
 def shift(form: Form, amount: int) -> Form:
-    return add(form, ONE, amount) if amount else form
+    if not amount:
+        return form
+    form = form.copy()
+    if total := form.get(UNIT, 0) + amount:
+        form[UNIT] = total
+    else:
+        del form[UNIT]
+    return form
 
 
 def violated(form: Form) -> Form:
     """The form that is non-negative exactly where ``form`` is negative."""
-    return add({UNIT: -1}, form, -1)
+    negated = {atom: -coefficient for atom, coefficient in form.items()}
+    if total := negated.get(UNIT, 0) - 1:
+        negated[UNIT] = total
+    else:
+        del negated[UNIT]
+    return negated
 
 
 def content(form: Form) -> int:
@@ -54,13 +69,20 @@ def content(form: Form) -> int:
 
 def shrink(form: Form, divisor: int) -> Form:
     """``floor(form / divisor)``, for a positive divisor of the content."""
-    return {atom: part for atom, coefficient in form.items() if (part := coefficient // divisor)}
+    shrunk = {}
+    for atom in form:
+        if part := form[atom] // divisor:
+            shrunk[atom] = part
+    return shrunk
 
 
 def primitive(form: Form) -> Form:
     """The form of content 1 that is non-negative exactly where ``form`` is."""
-    divisor = content(form)
-    return shrink(form, divisor) if divisor > 1 else form
+    divisor = 0
+    for atom, coefficient in form.items():
+        if atom and (divisor := gcd(divisor, coefficient)) == 1:
+            return form
+    return shrink(form, divisor) if divisor else form
 
 
 class Kind(Enum):
@@ -86,13 +108,11 @@ NONNEGATIVE: Final = Kind.NONNEGATIVE
 IS_ZERO: Final = Kind.IS_ZERO
 
 
-class Atom(NamedTuple):
-    kind: Kind
-    operands: tuple[Form, ...]
+Atom: TypeAlias = tuple[Kind, tuple[Form, ...]]
+"""A kind and its operands."""
 
-
-_LEAF = Atom(LEAF, ())
-_PRODUCT = Atom(PRODUCT, ())
+_LEAF: Atom = (LEAF, ())
+_PRODUCT: Atom = (PRODUCT, ())
 
 
 class Atoms:
@@ -111,7 +131,9 @@ class Atoms:
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))
-        twin.__dict__ = {name: table.copy() for name, table in vars(self).items()}
+        twin.atoms, twin.spans = self.atoms.copy(), self.spans.copy()
+        twin.numbers, twin.leaves = self.numbers.copy(), self.leaves.copy()
+        twin.products = self.products.copy()
         return twin
 
     def leaf(self, term: Term, span: Span) -> Form:
@@ -120,8 +142,10 @@ class Atoms:
         return {number: 1}
 
     def intern(self, kind: Kind, operands: tuple[Form, ...], span: Span) -> Form:
-        key = (kind, *[frozenset(operand.items()) for operand in operands])
-        return {self.numbers.get(key) or self._append(key, Atom(kind, operands), span): 1}
+        key: tuple[object, ...] = (kind,)
+        for operand in operands:
+            key += (frozenset(operand.items()),)
+        return {self.numbers.get(key) or self._append(key, (kind, operands), span): 1}
 
     def _append(self, key: object, atom: Atom, span: Span) -> int:
         number = self.numbers[key] = len(self.atoms)
@@ -135,13 +159,12 @@ class Atoms:
         high: float = 0
         spans = self.spans
         for atom, coefficient in form.items():
-            least, most = spans[atom]
-            if coefficient > 0:
-                low += coefficient * least
-                high += coefficient * most
+            if coefficient < 0:
+                most, least = spans[atom]
             else:
-                low += coefficient * most
-                high += coefficient * least
+                least, most = spans[atom]
+            low += coefficient * least
+            high += coefficient * most
         return low, high
 
     def close_span(self, form: Form) -> Span:
@@ -151,7 +174,7 @@ class Atoms:
             return low, high
         newest = max(form)
         kind, operands = self.atoms[newest]
-        if kind is QUOTIENT and is_constant(operands[1]):
+        if kind is QUOTIENT and form[newest] not in (1, -1) and is_constant(operands[1]):
             dividend, divisor = operands[0], operands[1][UNIT]
             times, excess = divmod(-form[newest], divisor)
             if not excess and max(dividend) in form:
@@ -256,11 +279,16 @@ class Atoms:
         if self.is_linear(form):
             newest = max(form)
             return newest, {UNIT: form[newest]}
-        newest = self.factors(self.greatest(form))[-1]
-        return newest, {
+        newest = max(self.factors(atom)[-1] for atom in form if atom)
+        return newest, self.slope(form, newest)
+
+    def slope(self, form: Form, factor: int) -> Form:
+        """The polynomial that multiplies an atom that is not a product."""
+        return {
             cofactor: coefficient
             for atom, coefficient in form.items()
-            if (cofactor := self.cofactor(atom, newest)) is not None
+            if (atom == factor or factor in self.products.get(atom, ()))
+            and (cofactor := self.cofactor(atom, factor)) is not None
         }
 
     def replace(self, form: Form, atom: int, slope: Form, value: Form) -> Form:

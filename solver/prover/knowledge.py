@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Self, TypeAlias
 
-from factfold.ir import HUGE, add, scale
+from factfold.ir import HUGE, Span, add, scale
 
 from .forms import (
     IS_ZERO,
@@ -15,9 +15,11 @@ from .forms import (
     Atoms,
     Case,
     Form,
+    content,
     is_constant,
     primitive,
     shift,
+    shrink,
 )
 
 Bound: TypeAlias = tuple[Form, Form]
@@ -38,6 +40,14 @@ class Knowledge(Atoms):
         self.solved: dict[int, Form] = {}
         self.positive_divisors: set[int] = set()  # Quotients whose divisor is known to be positive.
 
+        self.floors: dict[frozenset[tuple[int, int]], int] = {}  # Least values of sums of atoms.
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin.bounds, twin.solved = self.bounds.copy(), self.solved.copy()
+        twin.positive_divisors, twin.floors = self.positive_divisors.copy(), self.floors.copy()
+        return twin
+
     @property
     def contradictory(self) -> bool:
         return UNIT in self.bounds  # No atom's key is 0, so it marks a contradiction.
@@ -46,6 +56,18 @@ class Knowledge(Atoms):
         twin = self.copy()
         twin.learn(*forms)
         return twin
+
+    def stated_span(self, form: Form) -> Span:
+        """Like ``span``, but uses the facts that bound this very sum."""
+        low, high = self.span(form)
+        if self.floors and low < high and len(form) > 1 + (UNIT in form):
+            offset, step = form.get(UNIT, 0), content(form)
+            parts = [(atom, k // step) for atom, k in form.items() if atom]
+            if (least := self.floors.get(frozenset(parts))) is not None:
+                low = max(low, least * step + offset)
+            if (least := self.floors.get(frozenset([(a, -k) for a, k in parts]))) is not None:
+                high = min(high, offset - least * step)
+        return low, high
 
     def is_rounded_down(self, atom: int) -> bool:
         """Whether the atom is a quotient by something positive."""
@@ -88,6 +110,13 @@ class Knowledge(Atoms):
                     return
                 pending += self._learn_one(primitive(form))
 
+    def learn_zero(self, form: Form) -> None:
+        """Record that the form is 0."""
+        step = content(form)
+        if step and form.get(UNIT, 0) % step == 0:
+            self._solve(shrink(form, step))
+        self.learn(form, scale(form, -1))
+
     def _learn_one(self, form: Form) -> list[Form]:
         low, high = self.span(form)
         if low >= 0:
@@ -96,13 +125,21 @@ class Knowledge(Atoms):
             self.bounds[UNIT] = ()
             return []
         atom, slope = self.leading(form)
+        is_single = len(form) == 1 + (UNIT in form) and atom in form
+        if is_single and self.atoms[atom][0] is LEAF:
+            if atom not in self.bounds and -atom not in self.bounds:  # Most facts: nothing follows.
+                self._tighten(form)
+                return []
         consequences = self._sole_case(form, atom, slope)
         self._tighten(form)
+        if len(form) > 1 + (UNIT in form):
+            parts, least = frozenset([p for p in form.items() if p[0]]), -form.get(UNIT, 0)
+            self.floors[parts] = max(least, self.floors.get(parts, least))
         least, most = self.span(slope)
         sign = 1 if least >= 0 else -1 if most <= 0 else 0
         if not sign:
             return consequences
-        if len(form) > 1 + (UNIT in form) or atom not in form:
+        if not is_single:
             known = self.bounds.get(sign * atom, ())
             if (form, slope) in known:
                 return []
@@ -141,14 +178,21 @@ class Knowledge(Atoms):
         if len(possible) != 1:
             return []
         value, consequences = possible[0]
-        if self.atoms[atom].kind is IS_ZERO and value is ONE:
+        if self.atoms[atom][0] is IS_ZERO and value is ONE:
             self._solve(consequences[0])
         return list(consequences)
 
     def _solve(self, zero: Form) -> None:
-        """Solve ``zero == 0`` for its newest atom that has a coefficient of 1 or -1."""
+        """Solve ``zero == 0`` for its newest atom that has a coefficient of 1 or -1.
+
+        Products are kept where they can be: ``n == k*c`` must show that ``c`` divides ``n``.
+        """
         zero = self.substitute(zero)
-        atom = max((atom for atom in zero if abs(zero[atom]) == 1), default=UNIT)
+        units = [atom for atom in zero if atom and abs(zero[atom]) == 1]
+        if not self.is_linear(zero):
+            multiplied = {f for atom in zero if atom in self.products for f in self.products[atom]}
+            units = [a for a in units if a not in self.products and a not in multiplied] or units
+        atom = max(units, default=UNIT)
         if atom != UNIT:
             step = scale(zero, -zero[atom])
             for other, value in self.solved.items():

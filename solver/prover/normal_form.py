@@ -9,17 +9,22 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from math import inf
 
-from factfold.ir import COMPARISONS, HUGE, Op, Sort, Term, add, scale
+from factfold.ir import COMPARISONS, DIVISIONS, HUGE, Op, Sort, Term, add, postorder, scale
 
 from .algebra import Algebra
-from .forms import ONE, UNIT, ZERO, Form, is_constant, violated
+from .elimination import Eliminator
+from .forms import ONE, UNIT, ZERO, Form, is_constant, shift, violated
 from .knowledge import Knowledge
 
 _MAX_WIDTH = 48
 _SMALL_TERM = 200  # Sums in such a term cannot grow wide or large enough to be slow.
 _WINNER_STEPS = 600
 # Looking up a member of an enum is slow.
-_CONST, _VAR, _ADD, _SUB, _INT32, _INT64 = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Sort.INT32, Sort.INT64
+_CONST, _VAR, _ADD, _SUB, _MUL, _DIV = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL, Op.DIV
+_MIN, _MAX, _INT32, _INT64 = Op.MIN, Op.MAX, Sort.INT32, Sort.INT64
+_NEGATED = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
+_SLACK = {Op.LT: (1, -1), Op.LE: (1, 0), Op.GT: (-1, -1), Op.GE: (-1, 0), Op.EQ: (1, 0)}
+"""``a op b`` holds where ``sign*(b - a) + offset`` is non-negative."""
 
 
 class Normalizer(Algebra):
@@ -29,25 +34,80 @@ class Normalizer(Algebra):
     """
 
     def __init__(self, known: Knowledge, wrapping: bool, winners: Mapping[Term, int]) -> None:
-        self.known = known
+        super().__init__(known)
         self.wrapping = wrapping
         self.winners = winners
         self.forms: dict[Term, Form] = {}
 
+    def learn(self, fact: Term) -> list[Form]:
+        """Record a fact, and return forms that are all non-negative exactly where it holds."""
+        self.forms, known = {}, self.known  # Earlier forms lack what has been learned since.
+        self._shown.clear()
+        test = fact.args[0] if fact.op is Op.NOT else fact
+        op = test.op if test is fact else _NEGATED.get(test.op)
+        if op not in _SLACK or test.args[0].sort.is_float:
+            known.learn(truth := shift(self.read(postorder(fact)), -1))
+            return [truth]
+        sign, offset = _SLACK[op]
+        self.read(postorder(*test.args))
+        left, right = test.args[::sign]
+        slack = shift(add(self.forms[right], self.forms[left], -1), offset)
+        if op is Op.EQ:
+            known.learn_zero(slack)
+            return [slack, scale(slack, -1)]
+        known.learn(slack)
+        return [slack]
+
+    def unsigned_divisors(self) -> list[Term]:
+        """The exact divisors that have been read and are not shown to have one sign."""
+        return [
+            divisor
+            for node in self.forms
+            if node.op in DIVISIONS and node.sort.is_signed and not node.sort.wraps
+            for divisor in node.args[1:]
+            if not is_constant(self.forms[divisor]) and not self.sign(self.forms[divisor])
+        ]
+
     def read(self, nodes: Sequence[Term]) -> Form:
         """Read terms that come after their arguments, and return the form of the last."""
         forms, known, wrapping = self.forms, self.known, self.wrapping
-        is_plain = len(nodes) < _SMALL_TERM and not wrapping and not known.solved
+        is_plain = len(nodes) < _SMALL_TERM and not wrapping
         form = ZERO
         open_sums = _open_sums(nodes) if len(nodes) >= _SMALL_TERM and not wrapping else ()
         for node in nodes:
             op, sort = node.op, node.sort
             if op is _CONST and not sort.is_float:
-                form = {UNIT: int(node.payload)} if node.payload else ZERO
-            elif is_plain and (op is _ADD or op is _SUB) and (sort is _INT32 or sort is _INT64):
-                left, right = node.args  # Most nodes: nothing below applies to them.
-                form = add(forms[left], forms[right], 1 if op is _ADD else -1)
-            elif node in open_sums:
+                forms[node] = form = {UNIT: int(node.payload)} if node.payload else ZERO
+                continue
+            if is_plain and (sort is _INT32 or sort is _INT64):
+                # Most nodes are of these few kinds, to which nothing below applies.
+                if op is _ADD or op is _SUB:
+                    left, right = node.args
+                    if right.op is _CONST:
+                        form = shift(forms[left], right.payload if op is _ADD else -right.payload)
+                    else:
+                        form = add(forms[left], forms[right], 1 if op is _ADD else -1)
+                    forms[node] = form
+                    continue
+                if (op is _MIN or op is _MAX) and node not in self.winners:
+                    left, right = node.args
+                    form = self.extreme(forms[left], forms[right], 1 if op is _MIN else -1)
+                    forms[node] = form = known.substitute(form) if known.solved else form
+                    continue
+                if op is _VAR:
+                    form = known.leaf(node, (sort.min, sort.max))
+                    forms[node] = form = known.substitute(form) if known.solved else form
+                    continue
+                if (op is _MUL or op is _DIV) and (right := node.args[1]).op is _CONST:
+                    if op is _MUL:
+                        form = scale(forms[node.args[0]], right.payload)
+                    else:
+                        form = self.quotient_by(forms[node.args[0]], right.payload)
+                        form = known.substitute(form) if known.solved else form
+                    if op is _DIV or sum(map(abs, form.values())) < HUGE:
+                        forms[node] = form
+                        continue
+            if node in open_sums:
                 form = self._accumulate(node, open_sums)
             else:
                 found = None if op is _VAR else self.interpret(node)
@@ -86,7 +146,7 @@ class Normalizer(Algebra):
         if node in self.winners:
             winner, loser = forms[args[self.winners[node]]], forms[args[1 - self.winners[node]]]
             lead = add(winner, loser, -1) if op is Op.MAX else add(loser, winner, -1)
-            if self.shows(lead, _WINNER_STEPS):
+            if Eliminator(_WINNER_STEPS).nonnegative(self.known, lead):
                 return winner
         try:
             if rule := _BINARY.get(op):
@@ -168,8 +228,8 @@ _BINARY: dict[Op, _Rule] = {
     Op.MOD: _remainder_of(Algebra.quotient),
     Op.FLOOR_MOD: _remainder_of(Algebra.floor_quotient),
     Op.TRUNC_MOD: _remainder_of(Algebra.truncated_quotient),
-    Op.MIN: Algebra.minimum,
-    Op.MAX: Algebra.maximum,
+    Op.MIN: lambda on, a, b: on.extreme(a, b, 1),
+    Op.MAX: lambda on, a, b: on.extreme(a, b, -1),
     Op.ABSD: lambda on, a, b: on.absolute(add(a, b, -1)),
     Op.EQ: lambda on, a, b: on.is_zero(add(a, b, -1)),
     Op.NE: lambda on, a, b: add(ONE, on.is_zero(add(a, b, -1)), -1),

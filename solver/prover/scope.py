@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from factfold.ir import (
+    DIVISIONS,
     IS_PRIME,
     EvaluationError,
     Op,
@@ -35,21 +36,25 @@ from factfold.ir import (
 from ..limits import Limits
 from ..sampling.values import Point
 from ..verdicts import Status
-from .counterexamples import Sampler, Walk
+from .counterexamples import Sampler
 from .elimination import shows
+from .floats import without_floats
 from .forms import Form, shift
 from .knowledge import Knowledge
 from .normal_form import Normalizer
 from .results import Proof, Query, SoundnessError, Tier
+from .walk import Walk
 
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
 _FALSE = const(False)
 _DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
+_MAX_SPLITS = 3
+_MAX_SPLIT_NODES = 120
 _SHORT_WALK = 5
-_LONG_WALK = 20
-_RESTARTS = 6
+_LONG_WALK = 32
+_RESTARTS = 5
 _MAX_WALK_WORK = 100_000
 
 DEFAULT_WORK_LIMIT = 10_000_000
@@ -102,9 +107,9 @@ class Scope:
         self._prepare_ancestors("_learned")
         known = self.parent.known.copy() if self.parent else Knowledge()
         forms = list(self.parent.fact_forms) if self.parent else []
+        normalizer = Normalizer(known, self.wrapping, {})
         for fact in sorted(conjuncts(self._added), key=_learning_order):
-            forms.append(shift(Normalizer(known, self.wrapping, {}).read(postorder(fact)), -1))
-            known.learn(forms[-1])
+            forms += normalizer.learn(fact)
         return known, forms
 
     @cached_property
@@ -118,7 +123,7 @@ class Scope:
 
     @cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.facts, self._nodes, self.known, self.wrapping)
+        return Sampler(self.facts, self.nodes, self.known, self.wrapping, self.fact_forms)
 
     @cached_property
     def _witness(self) -> Point | None:
@@ -131,7 +136,7 @@ class Scope:
         return self.sampler.first
 
     @cached_property
-    def _nodes(self) -> list[Term]:
+    def nodes(self) -> list[Term]:
         return postorder(*self.facts)
 
     def normalizer(self, winners: Mapping[Term, int] | None = None) -> Normalizer:
@@ -140,9 +145,14 @@ class Scope:
     def query(self, claim: Term) -> Query:
         return Query(_provable(claim), self.facts, self.wrapping, self.real_algebra)
 
+    def shows(self, claim: Term) -> bool:
+        """Whether the normal form and the bounds tier show a claim without ``let``."""
+        normalizer = self.normalizer()
+        return shows(normalizer.known, shift(normalizer.read(postorder(claim)), -1))
+
     def can_sample(self, nodes: list[Term]) -> bool:
         """The evaluator's floats are IEEE, so its results say nothing about real algebra."""
-        return not self.real_algebra or not any(n.sort.is_float for n in (*nodes, *self._nodes))
+        return not self.real_algebra or not any(n.sort.is_float for n in (*nodes, *self.nodes))
 
     def consistency(self, limits: Limits) -> tuple[bool, Point | None]:
         """Whether the facts are shown to be contradictory, and a point that satisfies them."""
@@ -160,7 +170,7 @@ class Scope:
 
     def prove(self, claim: Term, limits: Limits, check: bool) -> Proof:
         proof = self.decide(claim, limits)
-        if proof.counterexample is not None and any(map(has_intrinsic, (claim, *self.terms))):
+        if proof.counterexample is not None and (has_intrinsic(claim) or self._has_intrinsic):
             proof = _with_true_meanings(proof, self.wrapping)
         if check and not proof.checked and proof.tier:
             proof = self._checked(proof, limits)
@@ -169,6 +179,10 @@ class Scope:
             tier = proof.tier or "z3"
             return replace(proof, status="proved", tier=tier, reason=reason, contradictory=True)
         return proof
+
+    @cached_property
+    def _has_intrinsic(self) -> bool:
+        return any(map(has_intrinsic, self.terms))
 
     def decide(self, claim: Term, limits: Limits) -> Proof:
         """Try the tiers, cheapest first."""
@@ -180,6 +194,10 @@ class Scope:
             return Proof(claim, given, "proved", "bounds", "the facts are contradictory")
         query = self.query(claim)
         found = run_cheap_tiers(self, query)
+        if found is None and not self.wrapping and any(n.sort.is_float for n in query.claim_nodes):
+            exact = without_floats(query.claim, self.shows)
+            if exact is not query.claim and (proof := self.decide(exact, limits)):
+                return replace(proof, claim=claim, checked=proof.tier == "z3")
         if found is None:
             return self._ask_z3(claim, query, limits)
         if isinstance(found, Point):
@@ -282,12 +300,16 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
         walk = Walk(known, [*scope.fact_forms, scale(truth, -1)], sampler.first or Point())
         if (point := walk.advance(_SHORT_WALK)) and query.is_refuted_by(point):
             return point
-    if shows(known, goal, patient=False):
+    models = walk.near_misses if walk else ()
+    if shows(known, goal, patient=False, models=models):
         return "bounds"
     if walk:
         point = walk.advance(min(_LONG_WALK, _MAX_WALK_WORK // len(nodes)))
         if point and query.is_refuted_by(point):
             return point
+
+        if models and shows(known, goal, models=models):
+            return "bounds"
 
     winners: dict[Term, int] = {}
     if sampler:
@@ -297,12 +319,48 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
     normalizer = scope.normalizer(winners)
     if shows(normalizer.known, shift(normalizer.read(nodes), -1)):
         return "bounds"
+    if _shown_by_cases(scope, query.claim, normalizer, _MAX_SPLITS):
+        return "bounds"
     if walk and sampler and len(nodes) * _LONG_WALK * _RESTARTS < _MAX_WALK_WORK:
         for start in sampler.samples(nodes, sampler.pool)[::-8][:_RESTARTS]:
             walk.jump(start)
             if (point := walk.advance(_LONG_WALK)) and query.is_refuted_by(point):
                 return point
     return None
+
+
+def _shown_by_cases(scope: Scope, claim: Term, read: Normalizer, splits: int) -> bool:
+    """Prove a claim about symbolic divisors in cases, each of which has its own normal form."""
+    if not splits or scope.wrapping or len(read.forms) + len(scope.nodes) > _MAX_SPLIT_NODES:
+        return False
+    nodes = (*read.forms, *scope.nodes)
+    if not any(node.op in DIVISIONS and node.args[1].op is not Op.CONST for node in nodes):
+        return False
+    read.read(scope.nodes)
+    cases = _cases(claim, read)
+    for case, goal in cases:
+        inner = Scope((case, *scope.terms), False, scope.real_algebra)
+        if not inner.known.contradictory:
+            normalizer = inner.normalizer()
+            if not shows(normalizer.known, shift(normalizer.read(postorder(goal)), -1)):
+                if not _shown_by_cases(inner, goal, normalizer, splits - 1):
+                    return False
+    return bool(cases)
+
+
+def _cases(claim: Term, read: Normalizer) -> list[tuple[Term, Term]]:
+    """Return premises, each with a goal, that together imply the claim."""
+    for divisor in read.unsigned_divisors()[:1]:
+        while divisor.op is Op.MUL:  # The signs of the factors say more than that of the product.
+            divisor = next((a for a in divisor.args if not read.sign(read.forms[a])), _FALSE)
+        if divisor.op is not Op.CONST:
+            return [(divisor > 0, claim), (divisor < 0, claim), (divisor == 0, claim)]
+    if claim.op is Op.EQ and claim.args[0].sort is Sort.BOOL:
+        return [(claim.args[0], claim.args[1]), (claim.args[1], claim.args[0])]
+    if claim.op is Op.OR:
+        left, right = claim.args
+        return [(left.args[0] if left.op is Op.NOT else ~left, right)]
+    return [(~_FALSE, part) for part in claim.args] if claim.op is Op.AND else []
 
 
 def start_limits(work_limit: int | None, time_limit: float | None) -> Limits:

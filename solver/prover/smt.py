@@ -11,16 +11,21 @@ from typing import Any, NamedTuple
 
 import z3
 
-from factfold.ir import Op, Scalar, Sort, Term
+from factfold.ir import DIVISIONS, Op, Scalar, Sort, Term, postorder
 
 from ..interrupt import run_interruptibly
 from ..limits import Limits
-from ..sampling.values import Point
+from ..sampling.values import Point, zero
+from .any_width import without_width
 from .encoding import Encoding, representations
 from .results import Query
 
 _MAX_UNSIGNED = 2**32 - 1  # Z3's limits are 32 bits wide.
 _SHORT_TURNS = (64, 8)
+_FIRST_SHARE = 5  # A simpler query that implies the real one may take a fifth of the work.
+# The default solver picks tactics that run on timers, so its answers vary by machine.
+_SOLVING_EQUATIONS = ("simplify", "propagate-values", "solve-eqs", "simplify", "smt")
+_MULTIPLYING_OUT = ("blast-term-ite", "expand", "smt")
 
 _Outcome = tuple[Any, dict[Term, Scalar]]  # Z3's answer, and the model if it is "sat".
 
@@ -35,13 +40,17 @@ class Z3Answer(NamedTuple):
 
 class _Method(NamedTuple):
     encoding: Encoding
-    tactic: str | None = None
+    tactics: tuple[str, ...] = ()
     arithmetic: int = 6
 
 
 def decide(query: Query, limits: Limits) -> Z3Answer:
     """Search for a point that satisfies the query's facts and not its claim."""
-    methods, allowed = list(_methods(query)), int(min(limits.allowed, sys.maxsize))
+    allowed = int(min(limits.allowed, sys.maxsize))
+    first = Limits(allowed // _FIRST_SHARE, limits.deadline)
+    if first.has_room() and (verdict := _by_simpler_query(query, first)):
+        return verdict
+    methods = list(_methods(query))
     share = allowed // len(methods)
     # One method often needs a thousandth of another's work, so each first gets short turns.
     turns = [share // part for part in _SHORT_TURNS] if len(methods) > 1 else []
@@ -56,6 +65,49 @@ def decide(query: Query, limits: Limits) -> Z3Answer:
     return Z3Answer(None, f"Z3 did not decide it within the work limit of {allowed:,}")
 
 
+def holds_at_every_width(query: Query, limits: Limits) -> bool:
+    """Whether Z3 proves the query with an integer type of any width in the place of its own."""
+    if (lifted := without_width(query)) is None:
+        return False
+    encoding = Encoding(lifted, {}, unbounded=True)
+    return bool(
+        _check(_Method(encoding, _MULTIPLYING_OUT), encoding.refutation(), limits)[0] == z3.unsat
+    )
+
+
+def _by_simpler_query(query: Query, limits: Limits) -> Z3Answer | None:
+    """Nonlinear queries are slow, so first try one without its width or its side conditions."""
+    nonlinear = [
+        node.sort
+        for node in query.nodes
+        if (node.op in DIVISIONS or (node.op is Op.MUL and node.args[0].op is not Op.CONST))
+        and node.args[1].op is not Op.CONST
+    ]
+    if not nonlinear or any(node.sort.is_float for node in query.nodes):
+        return None
+    own = {node.sort for node in query.claim_nodes} | {Sort.BOOL}
+    own |= {node.sort for node in query.nodes if node.op is Op.VAR}
+    if query.wrapping or any(sort.wraps for sort in own):
+        if holds_at_every_width(query, Limits(limits.allowed // 8 + 1, limits.deadline)):
+            return Z3Answer(True, "Z3 found that it holds at every width")
+        return None
+    if not query.facts:
+        return None
+    # Facts that compute in other types, such as checks for overflow, seldom matter.
+    facts = tuple(f for f in query.facts if all(node.sort in own for node in postorder(f)))
+    relaxed = Query(query.claim, facts, False, False)
+    encoding = Encoding(relaxed, representations(relaxed)[0])
+    outcome, values = _check(_Method(encoding, _SOLVING_EQUATIONS), encoding.refutation(), limits)
+    if outcome == z3.unsat:
+        return Z3Answer(True, "Z3 found that no counterexample exists")
+    if outcome == z3.sat:
+        unknowns = (node for node in query.nodes if node.op is Op.VAR or node.op is Op.CALL)
+        point = query.point_from({node: values.get(node, zero(node.sort)) for node in unknowns})
+        if query.is_refuted_by(point):
+            return Z3Answer(False, "Z3 found this counterexample", point)
+    return None
+
+
 def _methods(query: Query) -> Iterator[_Method]:
     has_calls = any(node.op is Op.CALL for node in query.nodes)
     has_floats = any(node.sort.is_float for node in query.nodes)
@@ -66,7 +118,7 @@ def _methods(query: Query) -> Iterator[_Method]:
         elif any(node.sort.is_int and node.sort not in widths for node in query.nodes):
             yield from (_Method(encoding), _Method(encoding, arithmetic=2))
         else:
-            yield _Method(encoding, None if has_calls else "qffp" if has_floats else "qfbv")
+            yield _Method(encoding, () if has_calls else ("qffp" if has_floats else "qfbv",))
 
 
 def _attempt(query: Query, method: _Method, limits: Limits) -> Z3Answer | None:
@@ -116,10 +168,15 @@ def _check(method: _Method, text: str, limits: Limits) -> _Outcome:
 
 
 def _check_in(context: z3.Context, method: _Method, text: str, limits: Limits) -> _Outcome:
-    if method.tactic:
-        solver = z3.Tactic(method.tactic, context).solver()
+    if method.tactics:
+        steps = [
+            z3.With("simplify", som=True, ctx=context)
+            if name == "expand"
+            else z3.Tactic(name, context)
+            for name in method.tactics
+        ]
+        solver = (z3.Then(*steps, ctx=context) if steps[1:] else steps[0]).solver()
     else:
-        # The default solver picks tactics that run on timers, so its answers vary by machine.
         solver = z3.SimpleSolver(ctx=context)
         solver.set("arith.solver", method.arithmetic, "relevancy", 0, "random_seed", 0)
     milliseconds = min(max(limits.seconds_left * 1000, 1), _MAX_UNSIGNED)
