@@ -15,9 +15,12 @@ from .passes.rewritten import Change, Pass, Rewritten
 from .passes.simplify import simplify_graph
 from .rules.rule import Rule, RuleError, RuleSet, parse_rules
 from .rules.shipped import shipped_rules
-from .rules.verification import verify
 from .simplifier.api import ContradictionError, explain, simplify
 from .simplifier.effort import Effort
 from .simplifier.steps import Explanation, Step
 from .specialization.api import explain_specializations, simplify_specializations
 from .specialization.report import SpecializationChange, SpecializationReport
+from .tensors.rule import TensorInstance, TensorRule
+from .tensors.shipped import tensor_rules
+from .tensors.verification import TensorProof
+from .verification import verify

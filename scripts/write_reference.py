@@ -19,6 +19,7 @@ _SUBJECTS = {
     "Specialization": ("ir.funcs", "rewrite.specialization"),
     "Graphs": ("ir.graphs",),
     "Aliasing and rewrites": ("solver.alias", "rewrite.passes"),
+    "Tensor rules": ("rewrite.tensors", "rewrite.verification"),
     "Parts": ("runtime.parts",),
     "Plans": ("solver.remat", "runtime.runner", "solver.packing"),
     "Plan trees": ("solver.shapes", "runtime.plan_trees"),
@@ -30,6 +31,7 @@ _SUBJECTS = {
 _MADE_BY_USERS = {"AliasDb", "Branching", "Buffer", "Effort", "Facts", "Func", "GraphBuilder"}
 _MADE_BY_USERS |= {"GraphEditor", "MemoryDAGBuilder", "PlanRunner", "Rewritten", "Rule", "RuleSet"}
 _MADE_BY_USERS |= {"Sublinear", "TensorType", "View"}
+_MADE_BY_USERS |= {"Analysis", "EGraph", "ExtractionProblem", "Language", "TensorRule"}
 _API = """\
 # API reference
 

@@ -1,8 +1,11 @@
 """The tensor graph: its types and nodes, the operator table, files and the NumPy interpreter."""
 
+from . import elements
 from .annotations import Alias, Annotation
 from .builder import GraphBuilder
+from .definitions import define, reduced_axes, size_conditions, stretched
 from .editor import GraphEditor
+from .elements import SymbolicTensor, index_variable
 from .errors import GraphError
 from .func_nodes import change_funcs
 from .graph import Graph, is_fingerprint_of, require_graph
@@ -15,7 +18,20 @@ from .operators import Declaration, Operator, Trait, is_neutral, opaque_operator
 from .parts import Crossing, PartAssignment, assign_parts, scheduled_graph
 from .reading import load_graph
 from .registry import Description, is_available, operator_table, register_library, register_operator
-from .sizes import Size, differ, known, product, times, total
+from .sizes import (
+    Size,
+    differ,
+    exact_quotient,
+    known,
+    minus,
+    plus,
+    product,
+    quotient,
+    same_size,
+    size_label,
+    times,
+    total,
+)
 from .symbols import change_type, symbols_in
 from .types import (
     ListType,

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from factfold.ir import Op, Sort, Term, apply, const, reinterpret
-from factfold.solver import Proof, prove
+from factfold.solver import Facts, Proof, prove
 
 from .matching import claimed_sorts
 from .rule import Rule, RuleError, RuleSet
@@ -21,7 +21,13 @@ def same_value(left: Term, right: Term) -> Term:
     return apply(Op.EQ, *is_nan) & same_bits
 
 
-def verify(rule: Rule | str, *, wrapping: bool = False, time_limit: float | None = None) -> Proof:
+def verify(
+    rule: Rule | str,
+    *,
+    wrapping: bool = False,
+    real_algebra: bool = False,
+    time_limit: float | None = None,
+) -> Proof:
     """Have Z3 prove a rule for every type that it claims.
 
     Returns the first proof that is refuted, else the first that is unknown, else the last. Its
@@ -40,8 +46,9 @@ def verify(rule: Rule | str, *, wrapping: bool = False, time_limit: float | None
     for sort in claimed_sorts(rules[0]):
         pattern, result, when = rules[0].parts_for(sort)
         given = () if when is const(True) else when
-        claim = same_value(pattern, result)
-        proofs.append(prove(claim, given, check=True, wrapping=wrapping, time_limit=time_limit))
+        claim = pattern == result if real_algebra else same_value(pattern, result)
+        facts = Facts(given, wrapping=wrapping, real_algebra=real_algebra)
+        proofs.append(facts.prove(claim, check=True, time_limit=time_limit))
         if proofs[-1].status == "refuted":
             return proofs[-1]
     return next((proof for proof in proofs if proof.status != "proved"), proofs[-1])

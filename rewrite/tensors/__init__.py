@@ -1,0 +1,1 @@
+"""Rules on tensor programs: stating them, proving them for all sizes, and saturating with them."""
