@@ -37,12 +37,14 @@ from factfold.ir import (
     StageSchedule,
     TensorType,
     Term,
+    TileAxis,
     Trait,
     UsageError,
     Value,
     all_of,
     any_of,
     apply,
+    axes_of,
     call,
     cast,
     compact,
@@ -96,10 +98,13 @@ if _TYPE_CHECKING:
         default_passes,
         explain,
         explain_specializations,
+        frontier,
+        load_plan,
         merge_equal,
         move_node,
         optimize,
         parse_rules,
+        plan,
         remove_dead_code,
         remove_mutation,
         reuse_in_place,
@@ -108,6 +113,7 @@ if _TYPE_CHECKING:
         simplify_graph,
         simplify_specializations,
         tensor_rules,
+        tile,
         verify,
     )
     from factfold.solver import (
@@ -138,16 +144,15 @@ if _TYPE_CHECKING:
         SoundnessError,
         Sublinear,
         SymbolicPeak,
+        TiledRegion,
+        Tiling,
         View,
         bounds,
         can_prove,
         check_plan,
-        frontier,
         load_buffers,
-        load_plan,
         overlap,
         pack,
-        plan,
         prove,
         prove_all,
         prove_fits,
@@ -259,6 +264,9 @@ __all__ = [
     "TensorRule",
     "TensorType",
     "Term",
+    "TileAxis",
+    "TiledRegion",
+    "Tiling",
     "Trait",
     "TreeProof",
     "UsageError",
@@ -268,6 +276,7 @@ __all__ = [
     "any_of",
     "apply",
     "apply_plan",
+    "axes_of",
     "bounds",
     "call",
     "can_prove",
@@ -327,6 +336,7 @@ __all__ = [
     "substitute",
     "symbolic_peak",
     "tensor_rules",
+    "tile",
     "to_dot",
     "to_latex",
     "to_smtlib",
@@ -338,12 +348,15 @@ __all__ = [
 
 # These load on first use, which keeps `import factfold` quick.
 _LAZY_PACKAGES = ("factfold.solver", "factfold.rewrite", "factfold.runtime", "factfold.display")
+# The solver has functions of these names too, which cannot tile.
+_WITH_TILING = ("frontier", "load_plan", "plan")
 
 if not _TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for package in map(_import_module, _LAZY_PACKAGES):
+            packages = ["factfold.rewrite"] if name in _WITH_TILING else _LAZY_PACKAGES
+            for package in map(_import_module, packages):
                 if hasattr(package, name):
                     return globals().setdefault(name, getattr(package, name))
         raise AttributeError(f"module 'factfold' has no attribute {name!r}")

@@ -13,6 +13,7 @@ from .passes.pipeline import as_passes, assuming, default_passes, optimize
 from .passes.rematerialize import apply_plan
 from .passes.rewritten import Change, Pass, Rewritten
 from .passes.simplify import simplify_graph
+from .passes.tile import tile
 from .rules.rule import Rule, RuleError, RuleSet, parse_rules
 from .rules.shipped import shipped_rules
 from .simplifier.api import ContradictionError, explain, simplify
@@ -23,4 +24,9 @@ from .specialization.report import SpecializationChange, SpecializationReport
 from .tensors.rule import TensorInstance, TensorRule
 from .tensors.shipped import tensor_rules
 from .tensors.verification import TensorProof
+from .tiling.candidates import Candidate, Candidates
+from .tiling.planning import frontier, load_plan, plan, tiled_as_saved, tiled_frontier, wants_tiling
+from .tiling.regions import TileIndex, TileRegion
+from .tiling.tiler import Tiler, Trial, Variant
+from .tiling.writer import NodeList, TileWriter, summing_dtype
 from .verification import verify

@@ -21,7 +21,7 @@ _SUBJECTS = {
     "Aliasing and rewrites": ("solver.alias", "rewrite.passes"),
     "Tensor rules": ("rewrite.tensors", "rewrite.verification"),
     "Parts": ("runtime.parts",),
-    "Plans": ("solver.remat", "runtime.runner", "solver.packing"),
+    "Plans": ("solver.remat", "rewrite.tiling", "runtime.runner", "solver.packing"),
     "Plan trees": ("solver.shapes", "runtime.plan_trees"),
     "Pictures": ("display",),
     "Shared errors": ("ir.errors",),

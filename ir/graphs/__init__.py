@@ -2,8 +2,25 @@
 
 from . import elements
 from .annotations import Alias, Annotation
+from .axes import (
+    BY_POSITION,
+    Reduction,
+    TileAxis,
+    Window,
+    aligned,
+    axes_except,
+    labelled_axes,
+    parse_signature,
+    permutation_axes,
+    pointwise_axes,
+    reduction_axes,
+    signature_axes,
+    stating_shape,
+    with_extent,
+)
 from .builder import GraphBuilder
 from .definitions import define, reduced_axes, size_conditions, stretched
+from .drafting import Names
 from .editor import GraphEditor
 from .elements import SymbolicTensor, index_variable
 from .errors import GraphError
@@ -17,9 +34,17 @@ from .nodes import Attributes, Block, Link, Need, Node, Value, ValueRef, walk
 from .operators import Declaration, Operator, Trait, is_neutral, opaque_operator
 from .parts import Crossing, PartAssignment, assign_parts, scheduled_graph
 from .reading import load_graph
-from .registry import Description, is_available, operator_table, register_library, register_operator
+from .registry import (
+    Description,
+    axes_of,
+    is_available,
+    operator_table,
+    register_library,
+    register_operator,
+)
 from .sizes import (
     Size,
+    as_cost,
     differ,
     exact_quotient,
     known,

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from .annotations import Annotation
+from .axes import AxesRule
 from .sizes import Size
 from .types import ValueType
 
@@ -85,6 +86,7 @@ class Operator:
     copies_when: Callable[[str, Mapping[str, Any]], bool] | None = None
     """Given an element type and attributes, whether it acts as a ``COPY``, as ``x * 1`` does."""
     built_in: bool = False
+    axes: AxesRule | None = None
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

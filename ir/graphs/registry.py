@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from .annotations import Annotation
+from .axes import AxesRule, TileAxis, parse_signature, pointwise_axes, signature_axes
 from .errors import GraphError
 from .inference import Inferred, as_attributes, infer, infer_node
 from .nodes import Attributes, Node, Value
@@ -23,6 +24,7 @@ from .operators import (
     is_repeatable,
     opaque_operator,
 )
+from .types import TensorType
 
 
 class Description(NamedTuple):
@@ -37,6 +39,8 @@ class Library(Protocol):
     """Operators whose aliasing, layouts and costs a library works out for each call."""
 
     def has_operator(self, name: str) -> bool: ...
+
+    def axes(self, node: Node) -> Sequence[TileAxis]: ...
 
     def describe(
         self, name: str, inputs: Sequence[Value], attributes: Mapping[str, Any]
@@ -89,6 +93,39 @@ def describe_again(node: Node) -> Description:
     return Description(node.operator, Attributes(node.attributes), infer_node(node))
 
 
+def axes_of(node: Node) -> Sequence[TileAxis]:
+    """Return the axes along which a node can run a piece at a time.
+
+    A node that writes, draws at random or has effects has none, nor has an operator that states
+    none. A pointwise operator's follow from broadcasting.
+
+    >>> from factfold.ir import GraphBuilder
+    >>> b = GraphBuilder()
+    >>> graph = b.build(b.input("x", [2, 3]) @ b.input("w", [3, 4]))
+    >>> [axis[:2] for axis in axes_of(graph.node("matmul"))]
+    [((0, None), (0,)), ((1, 0), ('sum',)), ((None, 1), (1,))]
+    """
+    operator, values = node.operator, (*node.inputs, *node.outputs)
+    if operator.random or operator.side_effects or node.written or node.blocks:
+        return ()
+    if not all(isinstance(value.type, TensorType) for value in values):
+        return ()
+    if node.has(Trait.LIBRARY):
+        library = _library_of(operator.name)
+        return library.axes(node) if library else ()
+    shapes = [value.shape for value in node.inputs], [value.shape for value in node.outputs]
+    if operator.axes is None:
+        is_pointwise = node.has(Trait.POINTWISE) and not operator.opaque
+        return pointwise_axes(*shapes) if is_pointwise else ()
+    types = (value.type for value in node.inputs)
+    rule = operator.axes
+    stated = rule if isinstance(rule, str) else rule(*types, **node.attributes)
+    try:
+        return signature_axes(stated, *shapes) if isinstance(stated, str) else stated
+    except GraphError as error:
+        raise GraphError(f"node {node.name!r} ({operator.name}): {error}") from None
+
+
 def register_library(library: Library) -> None:
     _libraries.append(library)
 
@@ -113,6 +150,7 @@ def register_operator(
     traits: Iterable[Trait | str] = (),
     in_place: str | None = None,
     functional: str | None = None,
+    axes: AxesRule | None = None,
 ) -> Operator:
     """Add an operator to the table; registering a name again replaces it for later nodes.
 
@@ -123,7 +161,9 @@ def register_operator(
     within it; its layout counts as unknown unless ``declares_layout`` vouches for the shape rule.
 
     ``traits`` are ``Trait``s or their names. ``in_place`` names the twin that writes the same
-    result over the first argument, and that twin's ``functional`` names this one. All are trusted.
+    result over the first argument, and that twin's ``functional`` names this one. ``axes`` lets it
+    be tiled: a signature such as ``"...k,kj->...j"``, in which ``_`` is a dimension needed whole,
+    or a function like ``shape`` that returns one. All are trusted.
 
     >>> from factfold.ir import GraphBuilder, run
     >>> _ = register_operator("cube", shape=lambda x: x, function=lambda x: x**3)
@@ -137,6 +177,10 @@ def register_operator(
         raise GraphError(f"cannot register {name!r}: 'shape' and 'function' must be callable")
     parsed = Annotation.parse(annotation) if isinstance(annotation, str) else annotation
     stated = _user_traits(name, traits)
+    if isinstance(axes, str):
+        parse_signature(axes)
+    elif axes is not None and not callable(axes):
+        raise GraphError(f"cannot register {name!r}: 'axes' must be text such as 'ik,kj->ij'")
     if Trait.VIEW in stated and (parsed.is_fresh(0) or parsed.argument(0).writes):
         raise GraphError(f"cannot register {name!r}: a view is '(Tensor(a)) -> Tensor(a)'")
     if functional is not None and not (parsed.argument(0).writes and 0 in parsed.sources(0, 1)):
@@ -155,6 +199,7 @@ def register_operator(
         in_place=in_place,
         functional=functional,
         traits=stated,
+        axes=axes,
     )
     return _registered[name]
 

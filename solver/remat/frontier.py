@@ -1,6 +1,6 @@
 """``frontier``: the curve of peak memory against extra compute."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from .search.results import BudgetError, Progress, Reporter, SearchProgress, Sol
 
 @dataclass(frozen=True, repr=False)
 class Frontier(Displayable):
-    """One plan for each budget, in rising order. Neither overhead nor bound rises along it.
+    """One plan for each budget, in rising order. Overhead never rises, nor one tiling's bound.
 
     ``unmet`` are the budgets with no plan: none was found, or Ctrl-C came first.
     """
@@ -45,7 +45,9 @@ class Frontier(Displayable):
         for found in self:
             sizes = map(format_bytes, (found.budget, found.peak))
             shares = (f"{share:.3%}" for share in (found.overhead, found.lower_bound))
-            lines.append(row(*sizes, *shares, "optimal" if found.optimal else ""))
+            counts = ", ".join(str(region.count) for region in found.tiled_regions[:4])
+            note = "optimal" if found.optimal else counts and f"tiles: {counts}"
+            lines.append(row(*sizes, *shares, note))
         return "\n".join(line.rstrip() for line in lines)
 
 
@@ -80,17 +82,13 @@ def frontier(
     method = SearchOptions(keep_order, time_limit, work_limit, seed, backend)
     planner = Planner(as_model(graph, parts), shape)
     top, smallest = planner.unplanned.peak, None
-    if budgets is None:
-        if not isinstance(points, int) or points < 2:
-            raise UsageError(f"points must be a whole number from 2 up, not {points!r}")
-        smallest = replace(planner.plan(None, method, None, progress), peak_bound=None)
-        budgets = [smallest.peak + (top - smallest.peak) * i // (points - 1) for i in range(points)]
-    if isinstance(budgets, str) or not isinstance(budgets, Iterable):
-        raise UsageError(f"budgets must be a list, such as ['50%', '80%'], not {budgets!r}")
-    limits = sorted({parse_budget(budget, top) for budget in budgets})
-    if not limits:
-        raise UsageError("budgets is empty: list some, or leave it out")
 
+    def smallest_peak() -> int:
+        nonlocal smallest
+        smallest = replace(planner.plan(None, method, None, progress), peak_bound=None)
+        return smallest.peak
+
+    limits = frontier_budgets(budgets, points, smallest_peak, top)
     found = [planner.unchanged(limit, method) for limit in limits if limit >= top]
     waiting, start = [limit for limit in limits if limit < top], None
     if smallest is not None:
@@ -116,7 +114,24 @@ def frontier(
             raise
     if not found and failure is not None:
         raise planner.named(failure)
-    return _monotone(found, limits)
+    return frontier_of(found, limits)
+
+
+def frontier_budgets(
+    budgets: Iterable[int | str] | None, points: int, smallest_peak: Callable[[], int], top: int
+) -> list[int]:
+    """Return the budgets in bytes, rising: those listed, or so many from the smallest peak up."""
+    if budgets is None:
+        if not isinstance(points, int) or points < 2:
+            raise UsageError(f"points must be a whole number from 2 up, not {points!r}")
+        least = smallest_peak()
+        budgets = [least + (top - least) * i // (points - 1) for i in range(points)]
+    if isinstance(budgets, str) or not isinstance(budgets, Iterable):
+        raise UsageError(f"budgets must be a list, such as ['50%', '80%'], not {budgets!r}")
+    limits = sorted({parse_budget(budget, top) for budget in budgets})
+    if not limits:
+        raise UsageError("budgets is empty: list some, or leave it out")
+    return limits
 
 
 def _solve(
@@ -146,13 +161,17 @@ def _solve_all(
             future.cancel()
 
 
-def _monotone(found: Sequence[Plan], budgets: Sequence[int]) -> Frontier:
-    """Share what was found: a plan serves every larger budget, and a bound every smaller one."""
+def frontier_of(found: Sequence[Plan], budgets: Sequence[int]) -> Frontier:
+    """Share what was found: a plan serves every larger budget, and a bound every smaller one.
+
+    A bound holds only under the tiling that it was found for.
+    """
     plans, unmet = [], []
     for budget in budgets:
         if fitting := [each for each in found if each.peak <= budget]:
             best = min(fitting, key=lambda each: (each.overhead, each.peak))
-            bound = max((each.lower_bound for each in found if each.budget >= budget), default=0.0)
+            alike = (each for each in found if each.tiled_regions == best.tiled_regions)
+            bound = max((each.lower_bound for each in alike if each.budget >= budget), default=0.0)
             plans.append(replace(best, budget=budget, lower_bound=bound))
         else:
             unmet.append(budget)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from textwrap import indent
 from typing import Any
 
 from factfold.ir import (
@@ -32,8 +33,9 @@ from .errors import PlanError
 from .lowering import PartSchedules
 from .model import MemoryModel, MemoryTrace, Parts, Shape, as_model
 from .search.results import good_enough
+from .tiling import TiledRegion, Tiling
 
-_VERSION = 1
+_VERSION = 2  # Version 1 had no tiling.
 _BOUND_DEPENDS_ON = ("fingerprint", "parts", "shape", "budget", "keep_order")
 
 
@@ -42,7 +44,9 @@ class Plan(Displayable):
     """An order of nodes, recomputations included, checked to stay within ``budget`` bytes.
 
     No schedule within the budget has an ``overhead`` below ``lower_bound``; with ``keep_order``,
-    none that keeps the order of first runs. Both are fractions of the graph's cost.
+    none that keeps the order of first runs. Both are fractions of the graph's cost. After tiling,
+    ``graph`` is the tiled graph and the bound covers no other, while overheads and the unplanned
+    peak refer to the untiled one.
     """
 
     model: MemoryModel = field(compare=False)
@@ -56,6 +60,8 @@ class Plan(Displayable):
     """After a search for the smallest peak, a peak that no schedule goes below."""
     arena: Placement | None = None
     """An offset for each copy and workspace. Ids are (name, the step that makes it)."""
+    tiling: Tiling | None = field(default=None, kw_only=True)
+    """What was tiled and why, if tiling was considered."""
 
     def __post_init__(self) -> None:
         if self.peak > self.budget:
@@ -89,15 +95,21 @@ class Plan(Displayable):
     def peak(self) -> int:
         return max(self.memory, default=0)
 
+    @property
+    def tiled_regions(self) -> tuple[TiledRegion, ...]:
+        return self.tiling.regions if self.tiling else ()
+
     @cached_property
     def unplanned_peak(self) -> int:
         """The peak of running each node once, in the graph's order."""
+        if self.tiling is not None:
+            return self.tiling.source_peak
         return max(self.model.trace(self.model.reference, self.shape).memory, default=0)
 
     @property
     def overhead(self) -> float:
-        base = self.trace.base_cost
-        return self.trace.extra_cost / base if base else 0.0
+        base = self.tiling.source_cost if self.tiling else self.trace.base_cost
+        return max(self.trace.base_cost - base + self.trace.extra_cost, 0) / base if base else 0.0
 
     @property
     def gap(self) -> float:
@@ -108,8 +120,25 @@ class Plan(Displayable):
     def optimal(self) -> bool:
         """Whether the overhead meets its bound, and a minimized peak its own.
 
-        The overhead may be above by 0.001 points, or by 1% of the bound if that is less.
+        The overhead may be above by 0.001 points, or by 1% of the bound if that is less. Where
+        tiling was considered, another tiling may be better unless nothing at all is spent.
         """
+        is_unbeatable = self.peak_bound is None and not self.overhead
+        return self._meets_bounds and (self.tiling is None or is_unbeatable)
+
+    @property
+    def verdict(self) -> str:
+        """How near the plan is known to be to the best, in words."""
+        if self.optimal:
+            return "optimal"
+        own = "optimal" if self._meets_bounds else f"gap {100 * self.gap:.3g} points"
+        if self.tiling is None:
+            return own
+        scope = "for this tiling" if self.tiled_regions else "without tiling"
+        return f"{own} {scope}; the bound does not cover other tilings"
+
+    @property
+    def _meets_bounds(self) -> bool:
         is_lowest = self.peak_bound is None or self.peak <= self.peak_bound
         return is_lowest and self.overhead <= good_enough(self.lower_bound, 1)
 
@@ -146,7 +175,7 @@ class Plan(Displayable):
 
     def __str__(self) -> str:
         share = f", {self.peak / self.unplanned_peak:.1%} of" if self.unplanned_peak else ","
-        verdict = "optimal" if self.optimal else f"gap {100 * self.gap:.3g} points"
+        verdict = self.verdict
         lines = [
             f"plan for {self.graph.name}: {len(self.schedule)} steps, {len(self.repeats)} repeats",
             f"  peak {format_bytes(self.peak)} in a budget of {format_bytes(self.budget)}"
@@ -154,7 +183,10 @@ class Plan(Displayable):
             f"  extra compute {self.overhead:.3%}, lower bound {self.lower_bound:.3%} ({verdict})",
         ]
         if self.peak_bound:
-            lines.append(f"  no peak is below {format_bytes(self.peak_bound)}")
+            scope = "" if self.tiling is None else " of this graph"
+            lines.append(f"  no peak{scope} is below {format_bytes(self.peak_bound)}")
+        if self.tiling is not None:
+            lines.append(indent(str(self.tiling), "  "))
         if self.arena is not None:
             lines.append(f"  fits an arena of {format_bytes(self.arena.height)}")
         return "\n".join(lines)
@@ -230,6 +262,7 @@ def save_plan(plan: Plan, path: PathLike) -> None:
         "stop_reason": plan.stop_reason,
         "schedules": plan.part_schedules,
         "arena": arena,
+        "tiling": plan.tiling and plan.tiling.encode(),
     }
     write_json(path, "plan", _VERSION, {**fields, "seal": _seal(fields)})
 
@@ -264,6 +297,7 @@ def _decode(document: dict[str, Any], graph: Graph, model: MemoryModel | None) -
     plan = check_plan(model, schedules, budget, shape=json_field(document, "shape", dict, None))
     if arena := json_field(document, "arena", dict, None):
         plan = replace(plan, arena=_placement(plan, arena))
+    plan = replace(plan, tiling=Tiling.decode(document))
     if document.get("seal") != _seal(document):
         return plan
     return replace(
@@ -288,4 +322,5 @@ def _placement(plan: Plan, arena: dict[str, Any]) -> Placement:
 def _seal(fields: dict[str, Any]) -> str:
     """Return a checksum that ties the bounds to the question that they answer."""
     sealed = [fields.get(key) for key in (*_BOUND_DEPENDS_ON, "lower_bound", "peak_bound")]
+    sealed += [fields["tiling"]] if fields.get("tiling") else []
     return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()[:16]

@@ -9,6 +9,7 @@ from ..errors import GraphError
 from ..operators import Operator, ShapeRule, Trait, is_repeatable
 from ..sizes import ONE, differ, known, size_label
 from ..types import TensorType, ValueType
+from .axes import AXES
 
 
 def built_in(
@@ -22,7 +23,7 @@ def built_in(
     parsed = Annotation.parse(annotation)
     fields.setdefault("repeatable", is_repeatable(parsed, fields.get("side_effects", False), None))
     fields |= {"traits": frozenset(traits), "declares_layout": True, "built_in": True}
-    return Operator(name, parsed, shape, function, **fields)
+    return Operator(name, parsed, shape, function, axes=AXES.get(name), **fields)
 
 
 def free(_inputs: Sequence[ValueType], _outputs: Sequence[ValueType]) -> int:

@@ -54,7 +54,7 @@ def test_a_plan_is_tied_to_its_graph():
         ({"schedules": [["x", "a1"], []]}, "'a1' needs 'a0'"),
         ({"arena": {"alignment": 1, "offsets": []}}, "one offset for each"),
         ({"budget": "1GiB"}, "'budget' must be a whole number"),
-        ({"version": 2}, "upgrade factfold"),
+        ({"version": 3}, "upgrade factfold"),
     ],
 )
 def test_a_plan_is_checked_again(tmp_path, changes, fault):
