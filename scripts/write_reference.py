@@ -17,6 +17,7 @@ _SUBJECTS = {
     "Proving": ("solver.prover", "solver.verdicts"),
     "Simplifying": ("rewrite.simplifier", "rewrite.rules", "rewrite.egraph"),
     "Specialization": ("ir.funcs", "rewrite.specialization"),
+    "Halide statements": ("ir.statements", "solver.accesses"),
     "Graphs": ("ir.graphs",),
     "Aliasing and rewrites": ("solver.alias", "rewrite.passes"),
     "Tensor rules": ("rewrite.tensors", "rewrite.verification"),

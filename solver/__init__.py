@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from factfold.ir import lazy_exports
 
+from .accesses.api import check_statement
+from .accesses.report import AccessCheck, DeadCode, StatementReport
 from .alias.dag import Element, MemoryDAG, MemoryDAGBuilder, PointsToGraph
 from .alias.db import AliasDb
 from .alias.intersection import overlap

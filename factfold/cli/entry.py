@@ -63,6 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     _specialize_options(
         command("specialize", programs.specialize, "simplify Funcs' specializations")
     )
+    _check_options(
+        command("check", programs.check_command, "prove a Halide statement's accesses in bounds")
+    )
     _plan_options(command("plan", programs.plan_command, "fit a graph into a memory budget"))
     _pack_options(command("pack", programs.pack_command, "give buffers offsets in one arena"))
     return parser
@@ -108,6 +111,12 @@ def _specialize_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="Funcs in their text form")
     _given_option(parser)
     parser.add_argument("--output", metavar="FILE", help="save the simplified Funcs")
+
+
+def _check_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="a lowered or conceptual statement, as Halide prints it")
+    _given_option(parser)
+    parser.add_argument("--work-limit", type=int, metavar="N", help="Z3's work for each question")
 
 
 def _search_options(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""The commands that take whole programs: ``demo``, ``specialize``, ``plan`` and ``pack``."""
+"""The commands that take whole programs: demo, specialize, check, plan and pack."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from factfold.ir import FileError, UsageError, load_funcs, load_graph, save_funcs, write_text
 from factfold.rewrite import explain_specializations
-from factfold.solver import load_buffers, pack, plan
+from factfold.solver import check_statement, load_buffers, pack, plan
 
 from .output import Exit, show
 
@@ -34,6 +34,12 @@ def specialize(options: Namespace) -> Exit:
     ]
     show(options.json, "\n\n".join([*texts.values(), notes]), {"funcs": texts, "changes": changes})
     return Exit.SUCCESS
+
+
+def check_command(options: Namespace) -> Exit:
+    report = check_statement(Path(options.file), options.given, work_limit=options.work_limit)
+    show(options.json, report, report.as_dict())
+    return Exit.SUCCESS if report else Exit.NOT_FOUND
 
 
 def plan_command(options: Namespace) -> Exit:

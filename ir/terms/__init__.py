@@ -13,11 +13,15 @@ from .coerce import (
 )
 from .deferred import evaluate_array, from_sympy, to_sympy
 from .evaluate import apply_to_columns, compile_terms, evaluate, evaluate_each, evaluate_nodes
+from .halide_text import HalideType, bits_of, parse_halide, read_type, variable_for
 from .intervals import HUGE, MAX_MAGNITUDE, Span, capped, divide_end, magnitudes, multiply_spans
+from .intrinsics import define_intrinsic, lower_intrinsics
 from .names import (
     IS_PRIME,
+    LOAD_SUFFIX,
     NAME_PATTERN,
     NON_FINITE,
+    UNTYPED,
     call_key,
     is_intrinsic,
     quote_name,
@@ -28,10 +32,12 @@ from .parser import parse
 from .polynomials import (
     INDEX_SORTS,
     RING_OPS,
+    Monomial,
     Polynomial,
     add,
     cofactor,
     expand,
+    multiply,
     ring_region,
     scale,
     to_term,
@@ -62,4 +68,5 @@ from .term import (
     var,
 )
 from .tokens import Origin, check_length, declared_sorts, strip_comments, tokenize
+from .vectors import Lanes, split_lanes
 from .walk import Path, fold, postorder, tree_size, unseen

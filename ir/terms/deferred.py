@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .coerce import TermLike, as_term
+from .intrinsics import lower_intrinsics
 from .scopes import inline_lets
 from .sorts import Sort
 from .term import Term, as_sort
@@ -30,7 +31,8 @@ def evaluate_array(
     """
     from .arrays import evaluate_on_arrays
 
-    return evaluate_on_arrays(inline_lets(as_term(expr)), values or {}, functions or {})
+    term = lower_intrinsics(inline_lets(as_term(expr)), functions or ())
+    return evaluate_on_arrays(term, values or {}, functions or {})
 
 
 def to_sympy(expr: TermLike, *, real_algebra: bool = False) -> sympy.Basic:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import EvaluationError, SortError, UsageError
 from .coerce import TermLike, as_term
+from .intrinsics import lower_intrinsics
 from .ops import COMPARISONS, Op
 from .polynomials import INDEX_SORTS, RING_OPS
 from .scopes import inline_lets
@@ -38,7 +39,7 @@ def evaluate(
         raise UsageError(f"overflow must be 'error', 'exact' or 'wrap', not {overflow!r}")
     if not hasattr(values, "keys") and values is not None:
         raise UsageError(f"values maps names to numbers, as in {{'x': 3}}; {values!r} does not")
-    nodes = postorder(inline_lets(as_term(expr)))
+    nodes = postorder(lower_intrinsics(inline_lets(as_term(expr)), functions or ()))
     point = {t.payload: checked_value(t, look_up(t, values)) for t in nodes if t.op is _VAR}
 
     def call(term: Term, arguments: list[Scalar]) -> Scalar:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-from .names import NON_FINITE, is_typed_per_call, quote_name
+from .names import NON_FINITE, is_typed_per_call, quote_name, takes_operand_type
 from .ops import COMPARISONS, Op
 from .sorts import Sort
 from .walk import postorder, tree_size
@@ -108,13 +108,19 @@ def _pieces(root: Term, layout: _Layout, shared: Mapping[Term, str]) -> Iterator
             stack += reversed(layout(*piece))
 
 
+def _unmarked_sort(term: Term, default: Sort) -> Sort:
+    """Return the type that the parser would give the term if it had no mark."""
+    is_vector = term.op is Op.CALL and takes_operand_type(term.payload, len(term.args))
+    return term.args[0].sort if is_vector else default
+
+
 def _sort_name(sort: Sort) -> str:
     return "uint1" if sort is Sort.BOOL else str(sort)
 
 
 def _layout(term: Term, is_argument: bool, default: Sort) -> list[_Piece]:
     op, args = term.op, term.args
-    prefix = "" if term.sort is default else f"({_sort_name(term.sort)})"
+    prefix = "" if term.sort is _unmarked_sort(term, default) else f"({_sort_name(term.sort)})"
     if op is Op.CONST:
         return [_float(term) if term.sort.is_float else f"{prefix}{int(term.payload)}"]
     if op is Op.VAR:
@@ -193,7 +199,7 @@ class _CompactLayout:
         name = term.payload
         repeats = is_typed_per_call(name) if term.op is Op.CALL else name in self.bound
         key = (term.op, name, term.sort)
-        if term.sort is self.default or (key in self.marked and not repeats):
+        if term.sort is _unmarked_sort(term, self.default) or (key in self.marked and not repeats):
             return ""
         self.marked.add(key)
         return f"({term.sort})"

@@ -15,12 +15,12 @@ from .term import Operand, const
 MAX_TEXT_LENGTH = 50_000_000
 MAX_LITERAL_LENGTH = 400
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"[(),+*%^~-]|\.?[0-9](?:[eE][+-]|[\w.])*|" + NAME_PATTERN + r"|<<|>>|[<>=!]=|&&|\|\||//|\S"
 )
 _NUMBER = re.compile(
     r"(-?[0-9]+|-?0[xX][0-9a-fA-F]+)(?:_([iu])(8|16|32|64))?"
-    r"|(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(f|_f32|_f64|h)?"
+    r"|(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(f|_f32|_f64)?"
 )
 _DECLARATION = re.compile(
     rf"\(\s*({'|'.join(SORT_NAMES)})\s*\)\s*({NAME_PATTERN})(\s*\()?"
@@ -51,7 +51,7 @@ def check_length(text: str) -> None:
 def tokenize(text: str) -> list[str]:
     """Return the tokens of ``text``, then an empty one that marks the end."""
     check_length(text)
-    return [*_TOKEN.findall(text), ""]
+    return [*TOKEN.findall(text), ""]
 
 
 def declared_sorts(text: str) -> dict[str, Sort]:
@@ -83,8 +83,6 @@ def read_number(token: str) -> Operand:
     if integer is not None:
         value = int(integer, 16 if "x" in integer.lower() else 10)
         return const(value, f"int{bits}" if kind == "i" else f"uint{bits}") if kind else value
-    if suffix == "h":
-        raise SortError("float16 is not supported: use float32, as in 1.5f")
     if abs(float(decimal)) == float("inf"):
         raise SortError("the literal is too large for float64")
     if suffix is None:
@@ -94,8 +92,13 @@ def read_number(token: str) -> Operand:
 
 def point_at(text: str, index: int, origin: Origin, message: str) -> str:
     """Return ``message`` with the position of token ``index`` and the line, marked beneath."""
-    match = next(islice(_TOKEN.finditer(text), index, None), None)
+    match = next(islice(TOKEN.finditer(text), index, None), None)
     start, end = match.span() if match else (len(text.rstrip()),) * 2
+    return point_between(text, start, end, origin, message)
+
+
+def point_between(text: str, start: int, end: int, origin: Origin, message: str) -> str:
+    """Return ``message`` with the position of some characters and their line, marked beneath."""
     line_start = text.rfind("\n", 0, start) + 1
     row = text.count("\n", 0, start)
     column = start - line_start + (origin.column if row == 0 else 1)

@@ -132,7 +132,7 @@ def test_oversized_text_is_refused_before_it_is_scanned(monkeypatch):
 
     monkeypatch.setattr(tokens, "MAX_TEXT_LENGTH", 20)
     monkeypatch.setattr(tokens, "_DECLARATION", None)
-    monkeypatch.setattr(tokens, "_TOKEN", None)
+    monkeypatch.setattr(tokens, "TOKEN", None)
     text = "(uint8)a + " * 3 + "1"
     for read in (
         ff.parse,
