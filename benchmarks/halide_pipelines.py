@@ -236,7 +236,8 @@ def fused_stages(image):
     left[x, y], right[x, y] = image[x, y] + 1, image[x, y] * 2
     out[x, y] = left[x - 1, y] + right[x + 1, y + 1]
     left.compute_root().vectorize(x, 8), right.compute_root().vectorize(x, 8).compute_with(left, y)
-    return out.prefetch(image, y, y, 2)
+    left.prefetch(image, y, y, 2)
+    return out
 
 
 @pipeline
@@ -328,6 +329,7 @@ def recursive_filter(image):
     scan[x, image.height() - 1 - r] += scan[x, image.height() - r]
     out[x, y] = scan[y, x]
     out.tile(x, y, xi, yi, 8, 16).vectorize(xi).parallel(y)
+    scan.update(0).unscheduled(), scan.update(2).unscheduled()
     scan.compute_at(out, y).update(1).reorder(x, r.x).vectorize(x, 8)
     return out
 
@@ -344,7 +346,7 @@ def ring_buffered(image):
 def warped(image):
     shift, out = hl.Func("shift"), hl.Func("out")
     shift[x, y] = hl.cast(hl.Int(8), image[x, y]) >> 5
-    out[x, y] = image[hl.unsafe_promise_clamped(x, 0, 99) + shift[x, y], y ^ 1 & 7]
+    out[x, y] = image[hl.unsafe_promise_clamped(x, 0, 99) + shift[x, y], (y ^ 1) & 7]
     shift.compute_at(out, y)
     return out.vectorize(x, 8)
 

@@ -299,7 +299,7 @@ def _integer(term: Term) -> Term:
 
 
 def _form(pattern: str) -> re.Pattern[str]:
-    return re.compile(r"\s*" + pattern.replace("NAME", f"(?P<name>{_NAME})"))
+    return re.compile(r"\s*(?:" + pattern.replace("NAME", f"(?P<name>{_NAME})") + ")")
 
 
 _STORE = _form(r"(?P<target>NAME\[.*?\])\s*=(?!=)(?P<value>.*)")

@@ -18,6 +18,7 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
+from .opaque_calls import hidden, revealed, with_terms
 from .pruning import BranchPath, Pruner, StageFolder
 from .report import Log, SpecializationReport
 
@@ -109,7 +110,10 @@ class _Pass:
                 return self.simplify_body(body, path.facts.assume(path.older))
             return StageFolder(self.log)(body, path) if isinstance(tree, Definition) else body
 
-        return Pruner(body_pass, self.log)(tree, BranchPath(where, self._facts(tree, where)))
+        prune, start = Pruner(body_pass, self.log), BranchPath(where, self._facts(tree, where))
+        if isinstance(tree, Definition):
+            return with_terms(prune(with_terms(tree, hidden), start), revealed)
+        return prune(tree, start)
 
     def _facts(self, tree: Branching[Any], where: str) -> Facts:
         terms = as_facts(self.given, sorts=tree.scope.sorts, default=tree.scope.default)
@@ -117,7 +121,7 @@ class _Pass:
         # A parameter elsewhere may share its name with a loop variable here, and a Func's own
         # values change as it runs, so facts about either say nothing in this definition.
         facts = Facts(
-            fact
+            hidden(fact) if own else fact
             for fact in terms
             if not tree.scope.loop_variables & free_variables(fact).keys()
             and not any(t.op is Op.CALL and t.payload in own for t in postorder(fact))

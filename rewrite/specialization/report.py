@@ -6,6 +6,8 @@ from typing import Any, Literal
 from factfold.ir import Displayable, Term, abbreviate, const
 from factfold.solver import Facts
 
+from .opaque_calls import revealed
+
 Kind = Literal["pruned", "promoted", "unreachable", "substituted", "folded", "simplified"]
 
 _SHOWN_CHANGES = 200
@@ -71,9 +73,9 @@ class Log:
     ) -> None:
         """Record a change that is right because ``facts`` imply ``claim``."""
         if self.enabled:
-            self.changes.append(
-                SpecializationChange(kind, where, before, after, _needed(facts, claim))
-            )
+            needed = tuple(map(revealed, _needed(facts, claim)))
+            after = None if after is None else revealed(after)
+            self.changes.append(SpecializationChange(kind, where, revealed(before), after, needed))
 
 
 def _needed(facts: Facts, claim: Term) -> tuple[Term, ...]:

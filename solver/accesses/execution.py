@@ -11,6 +11,7 @@ from itertools import count
 
 from factfold.ir import (
     LOAD_SUFFIX,
+    UNTYPED,
     Allocate,
     Assert,
     Evaluate,
@@ -34,13 +35,14 @@ from factfold.ir import (
     conjuncts,
     const,
     is_intrinsic,
+    postorder,
     rebuild,
     var,
 )
 
 from .values import READ, UNKNOWN, Scalarizer
 
-LANE = var("(lane)")
+LANE, PART = var("(lane)"), var("(part)")
 
 _GETTER = "_halide_buffer_get_"
 _SHAPE = ("min", "extent", "stride")
@@ -66,6 +68,7 @@ class Allocation:
     padding: int
     condition: Term
     bits: int
+    loops: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Execution:
         self._memories: dict[Term, Argument | Allocation] = {}
         self._arguments: dict[str, Argument] = {}
         self._freed: dict[Term, Term] = {}  # The condition under which each allocation is gone
+        self._freed_in_a_loop: set[Allocation] = set()
         self._parameters: set[str] = set()
         self._reshaped: set[Term] = set()
         self._statuses: set[Term] = set()
@@ -142,6 +146,12 @@ class Execution:
         for function in sorted(module.functions, key=lambda function: function.is_internal):
             if function not in self._called:
                 self._run(function, _State({}, Path()))
+        self.accesses = [
+            replace(access, memory=None, obstacle="an earlier iteration may have freed it")
+            if access.memory in self._freed_in_a_loop
+            else access
+            for access in self.accesses
+        ]
 
     def _run(self, function: LoweredFunc, state: _State) -> None:
         self._called.add(function)
@@ -172,8 +182,7 @@ class Execution:
             case Allocate():
                 self._allocate(statement, state)
             case Free() if statement.buffer in state.values:
-                host = state.values[statement.buffer]
-                self._freed[host] = self._freed.get(host, const(False)) | all_of(state.path.control)
+                self._free(state.values[statement.buffer], state)
             case Group():
                 inner = state.inside()
                 self._block(statement.body, inner)
@@ -234,13 +243,22 @@ class Execution:
         extents = tuple(self._scalar(extent, state) for extent in statement.extents)
         condition, element = self._scalar(statement.condition, state), statement.element
         host = self.values.fresh(f"({statement.buffer})", Sort.UINT64, "an allocation's address")
-        self._memories[host] = Allocation(extents, statement.padding, condition, element.bits)
+        self._memories[host] = Allocation(
+            extents, statement.padding, condition, element.bits, state.variables
+        )
         state.values[statement.buffer] = host
+
+    def _free(self, host: Term, state: _State) -> None:
+        self._freed[host] = self._freed.get(host, const(False)) | all_of(state.path.control)
+        memory = self._memories.get(host)
+        if isinstance(memory, Allocation) and memory.loops != state.variables:
+            self._freed_in_a_loop.add(memory)
 
     def _store(self, statement: Store, state: _State) -> None:
         terms = (statement.value, statement.index, statement.predicate)
         value, index, predicate = (self._resolve(term, state) for term in terms)
-        bits = max(bits_of(statement.value), 8)
+        is_typed = not any(t.payload == UNTYPED for t in postorder(statement.value))
+        bits = bits_of(statement.value) if is_typed else None
         self._access("store", statement.buffer, statement.index, index, [predicate], state, bits)
         self.values.lanes.count(value)  # A malformed vector is an error here too.
 
@@ -262,12 +280,13 @@ class Execution:
         memory, obstacle = self._memories.get(host), f"the text does not give the size of {buffer}"
         element = self.module.element_types.get(buffer)
         held = memory.bits if isinstance(memory, Allocation) else element and element.bits
-        if bits and held and bits > max(held, 8):
-            memory, obstacle = None, f"it stores {bits} bits where {buffer} holds {held}"
+        scalar = self.values.scalar(index, lane)
+        if bits and held and (parts := bits // max(held, 8)) > 1:
+            # The index counts values of the stored type, each of which covers several elements.
+            scalar, conditions = scalar * parts + PART, [*conditions, PART >= 0, parts > PART]
         is_live = memory.condition if isinstance(memory, Allocation) else const(True)
         is_live = is_live & ~self._freed[host] if host in self._freed else is_live
-        scalar, path = self.values.scalar(index, lane), state.path.given(*conditions)
-        time = next(self._clock)
+        path, time = state.path.given(*conditions), next(self._clock)
         self.accesses.append(
             Access(self._site, kind, buffer, written, scalar, memory, obstacle, is_live, path, time)
         )

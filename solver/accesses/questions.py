@@ -39,11 +39,6 @@ class PathProver:
             self._ask(claim, facts, work) == "proved" for facts in self._selections(claim, path)
         )
 
-    def is_false_at_a_glance(self, claim: Term, path: Path) -> bool:
-        """Tell whether sampling breaks the claim under the facts that bear on it."""
-        *_, facts = self._selections(claim, path)
-        return self._ask(claim, facts, 0) == "refuted"
-
     def counterexample(self, claim: Term, facts: Sequence[Term]) -> Point | None:
         """Return a point, without overflow, at which every fact holds and the claim does not."""
         related = self._connected(self.variables(claim), facts)

@@ -22,6 +22,7 @@ from factfold.ir import (
     inline_lets,
     is_mistyped,
     is_sympy,
+    lower_intrinsics,
     postorder,
     scale,
     sorts_of,
@@ -250,7 +251,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def find_bounds(scope: Scope, term: Term) -> Interval:
-    if is_mistyped(term):
+    if is_mistyped(term := lower_intrinsics(term)):
         return Interval(None, None)
     normalizer = scope.normalizer()
     form = normalizer.read(postorder(term))

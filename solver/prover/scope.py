@@ -26,6 +26,7 @@ from factfold.ir import (
     inline_lets,
     is_intrinsic,
     is_mistyped,
+    lower_intrinsics,
     postorder,
     rebuild,
     scale,
@@ -238,7 +239,7 @@ scope_of = lru_cache(maxsize=128)(Scope)
 
 
 def _provable(condition: Term) -> Term:
-    """Inline each ``let``, and put a variable for each test on a value whose type is unknown."""
+    """Inline lets and intrinsics, and put a variable for each test on a value of unknown type."""
 
     def visit(node: Term, args: list[Term]) -> Term:
         is_logic = node.op is not Op.CALL and all(arg.sort is Sort.BOOL for arg in args)
@@ -246,13 +247,13 @@ def _provable(condition: Term) -> Term:
             return var(f"whether {node}", Sort.BOOL)
         return rebuild(node, args)
 
-    condition = inline_lets(condition)
+    condition = lower_intrinsics(inline_lets(condition))
     return fold(condition, visit) if is_mistyped(condition) else condition
 
 
 def _with_true_meanings(proof: Proof, wrapping: bool) -> Proof:
     """Keep a refutation only if it does not rest on made-up values for an intrinsic."""
-    nodes = postorder(*map(inline_lets, (proof.claim, *proof.given)))
+    nodes = postorder(*(lower_intrinsics(inline_lets(t)) for t in (proof.claim, *proof.given)))
     names = {node.payload for node in nodes if node.op is Op.CALL and is_intrinsic(node.payload)}
     point = proof.counterexample or Point()
     if names <= {IS_PRIME}:

@@ -27,7 +27,7 @@ def test_a_variable_of_such_a_name_round_trips(name, tmp_path):
     assert ff.load_funcs(tmp_path / "f.ff")["f"].realize([2], {name: 5}).tolist() == [5, 6]
 
 
-@pytest.mark.parametrize("text", ["infh > 0", "(float16)-x > 0", "(uint8x16)(a + b) > 0"])
+@pytest.mark.parametrize("text", ["(int4)-x > 0", "(uint24)(a + b) > 0"])
 def test_types_that_we_lack_are_refused(text):
     with pytest.raises(ff.SortError, match="not supported"):
         ff.parse(text)
@@ -36,28 +36,55 @@ def test_types_that_we_lack_are_refused(text):
 @pytest.mark.parametrize(
     "claim",
     [
-        "float16(x) + 1 > float16(x)",
-        "bfloat16(x) == bfloat16(x)",
-        "uint8x16(v) + 1 > uint8x16(v)",
+        "int4(x) + 1 > int4(x)",
         "x8((uint8)a) + 1 > x8(a)",
         "slice_vectors(v, 0, 1, 4) - 1 < slice_vectors(v, 0, 1, 4)",
         "sqrt_f32(x) + 1 > sqrt_f32(x)",
         "(float32)random_float() < 0.5f == (float32)random_float() >= 0.0f",
-        "(uint8)saturating_add((uint8)a, (uint8)b) >= a",
-        "popcount(x) <= 32",
         "ramp(x, 1, 8) >= x",
     ],
 )
-def test_an_answer_that_depends_on_an_intrinsic_is_unknown(claim):
+def test_an_answer_that_depends_on_what_is_not_modelled_is_unknown(claim):
     assert ff.prove(claim).status == "unknown"
     assert ff.simplify(claim).op is not ff.Op.CONST
 
 
 def test_answers_that_do_not_depend_on_one_stand():
     assert ff.prove("lerp(a, b, t) + 1 > lerp(a, b, t)")
-    assert ff.prove("x < 5 || float16(y) > 0", ["x < 3", "float16(y) < 9"])
-    assert ff.prove("x < 5", ["float16(x) + 1 <= float16(x)"]).status == "unknown"
-    assert ff.bounds("float16(x) - float16(x)") == (None, None)
+    assert ff.prove("x < 5 || int4(y) > 0", ["x < 3", "int4(y) < 9"])
+    assert ff.prove("x < 5", ["int4(x) + 1 <= int4(x)"]).status == "unknown"
+    assert ff.bounds("int4(x) - int4(x)") == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("claim", "status"),
+    [
+        ("(uint8)saturating_add((uint8)a, (uint8)b) >= a", "proved"),
+        ("(uint8)saturating_add((uint8)a, (uint8)b) == a + b", "refuted"),
+        ("(uint8)halving_add((uint8)a, (uint8)b) <= max(a, b)", "proved"),
+        ("(uint16)widening_mul((uint8)a, (uint8)b) <= 65025", "proved"),
+        ("popcount(x) <= 32", "proved"),
+        ("popcount(x) < 32", "refuted"),
+        ("mux(c, 1, 5, 3) <= 5", "proved"),
+        ("float16(x) + 1.0h > float16(x)", "refuted"),
+        ("uint8x16(v) + 1 > uint8x16(v)", "refuted"),
+    ],
+)
+@pytest.mark.parametrize("real_algebra", [False, True])
+def test_the_prover_knows_the_intrinsics(claim, status, real_algebra):
+    proof = ff.prove(claim, real_algebra=real_algebra)
+    if not real_algebra or "float" not in claim:
+        assert proof.status == status
+    assert proof.status != "refuted" or not ff.evaluate(claim, proof.counterexample)
+
+
+def test_the_pass_lets_an_input_have_an_intrinsics_name():
+    f = ff.Func("f", ["x"], "select(popcount(x) <= 32, 1, 2)")
+    f.specialize("popcount(p) > 40").define("popcount(x + 0)")
+    report = ff.explain_specializations(f)
+    assert str(report).endswith("popcount(x + 0) -> popcount(x)")
+    for p, expected in ((0, [1, 2]), (1, [7, 99])):
+        assert report.after.realize([2], {"popcount": [7, 99], "p": p}).tolist() == expected
 
 
 def test_intrinsics_are_typed_call_by_call():

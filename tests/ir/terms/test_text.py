@@ -126,7 +126,7 @@ def test_both_dialects_and_mixed_types(text, same):
         ("(uint8)a + 300", SortError, "300 does not fit uint8"),
         ("(uint8)a + (int8)a", SortError, "'a' is both uint8 and int8"),
         ("min(a)", SortError, "min takes 2 operands, not 1"),
-        ("1.5h", SortError, "float16"),
+        ("(float16)-x", ParseError, "write this cast as a call"),
         ("9" * 5000, LimitError, "at most 400 characters"),
     ],
     ids=lambda value: str(value)[:20],
