@@ -24,18 +24,21 @@ from .prover.facts import Facts, with_facts
 from .prover.incremental import IncrementalProver
 from .prover.results import Interval, Proof, SoundnessError
 from .remat.allocations import run_time_symbols
+from .remat.constraints import PlanConstraints, UnsatisfiableError, plan_constraints
 from .remat.errors import GraphBudgetError, PlanError
 from .remat.frontier import Frontier, frontier, frontier_budgets, frontier_of
 from .remat.methods import DEFAULT_SECONDS
 from .remat.model import MemoryModel, MemoryTrace, as_model
 from .remat.plan import Plan, check_plan, load_plan
 from .remat.planner import plan
+from .remat.provenance import describe_search
 from .remat.search.api import lower_bound, minimize_peak, search
 from .remat.search.problem import Problem, Task
-from .remat.search.results import Bound, BudgetError, SearchProgress, Solution
+from .remat.search.results import Bound, BudgetError, Improvement, SearchProgress, Solution
 from .remat.search.simulator import Lifetime, ScheduleError, Usage, lifetimes, simulate
 from .remat.sublinear import Sublinear
 from .remat.tiling import TiledRegion, Tiling
+from .remat.wishes import check_cap
 from .sampling.values import Point, near_value
 from .shapes.peak import FitProof, SymbolicPeak, prove_fits, shape_range, symbolic_peak
 from .shapes.ranges import ShapeRange

@@ -133,8 +133,15 @@ def _plan_options(parser: argparse.ArgumentParser) -> None:
         "--budget", help="bytes, 2GiB or 80%%; by default the smallest peak is sought"
     )
     parser.add_argument("--keep-order", action="store_true", help="keep the order of first runs")
-    parser.add_argument("--method", choices=["default", "sublinear"], default="default")
-    parser.add_argument("--backend", choices=["auto", "z3", "cpsat"], default="auto")
+    parser.add_argument("--method", choices=["default", "solver", "sublinear"], default="default")
+    parser.add_argument("--backend", choices=["auto", "z3", "cpsat", "none"], default="auto")
+    parser.add_argument(
+        "--keep", action="append", default=[], metavar="NAME", help="a node never to recompute"
+    )
+    parser.add_argument(
+        "--discard", action="append", default=[], metavar="NAME", help="a value never to hold"
+    )
+    parser.add_argument("--max-runs", type=int, metavar="N", help="how often any node may run")
     parser.add_argument(
         "--shape", action="append", default=[], metavar="NAME=N", help="a size symbol's value"
     )

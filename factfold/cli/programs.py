@@ -53,6 +53,9 @@ def plan_command(options: Namespace) -> Exit:
         seed=options.seed,
         method=options.method,
         backend=options.backend,
+        keep=options.keep,
+        discard=options.discard,
+        max_runs=options.max_runs,
         shape=dict(map(_symbol_value, options.shape)),
         arena=options.arena,
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from markupsafe import Markup
 
 from factfold.ir import const, format_bytes
-from factfold.solver import FitProof, Frontier, Placement, Plan, SymbolicPeak
+from factfold.solver import FitProof, Frontier, Placement, Plan, SymbolicPeak, describe_search
 
 from ..runtime import LargestFit, PlanTree, Regions, TreeProof
 from .expression_pages import assignments
@@ -24,6 +24,7 @@ def plan_page(plan: Plan, alive: Mapping[str, int], more: Mapping[str, object]) 
             plan.overhead, plan.lower_bound, gap
         ),
         "steps": f"{len(plan.schedule):,}, of which {len(plan.repeats):,} recompute",
+        **describe_search(plan.improvements, plan.wishes, plan.covered),
         **more,
     }
     held = table(

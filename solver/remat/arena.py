@@ -38,6 +38,8 @@ def fit_arena(replan: Replan, capacity: int | None, alignment: int, method: Sear
         else:
             # Only the first bound speaks of the whole arena; the others assumed less room.
             bound = first.lower_bound if placed.capacity <= first.budget else 0.0
+            if found is not first or placed.capacity > first.budget:
+                found = replace(found, covered=())
             return replace(found, budget=placed.capacity, lower_bound=bound, arena=placed)
         if interrupted:
             raise KeyboardInterrupt

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from factfold.ir import FactfoldError
 
-from .search.results import BudgetError
+from .search.results import BudgetError, NoScheduleError, exact_bytes
 
 
 class PlanError(FactfoldError, ValueError):
@@ -12,12 +12,41 @@ class PlanError(FactfoldError, ValueError):
 
 
 class GraphBudgetError(BudgetError):
-    """A BudgetError that names the node (``step``) and the ``values`` that force it."""
+    """A BudgetError that names the node (``step``) and the ``values`` that force it.
 
-    def __init__(self, error: BudgetError, message: str, step: str, values: Sequence[str]) -> None:
+    If wishes are to blame, ``conflict`` names a set of them that is enough to leave no plan.
+    """
+
+    def __init__(
+        self,
+        error: BudgetError,
+        message: str,
+        step: str,
+        values: Sequence[str],
+        conflict: Sequence[str] = (),
+    ) -> None:
         super().__init__(*error.args)
-        self.args = (error, message, step, values)
-        self.step, self.values = step, tuple(values)
+        self.args = (error, message, step, values, conflict)
+        self.step, self.values, self.conflict = step, tuple(values), tuple(conflict)
+
+    def blaming(self, conflict: Sequence[str], proved: bool, minimal: bool) -> "GraphBudgetError":
+        """Return this error with some wishes as its cause."""
+        error, wishes = self.args[0], " and ".join(conflict)
+        is_any_budget = isinstance(error, NoScheduleError)
+        room = "any budget" if is_any_budget else exact_bytes(self.budget)
+        if proved:
+            message = f"no plan fits in {room} with {wishes}, and this is proved."
+        else:
+            message = f"found no plan that fits in {room} with {wishes}, though it is not proved."
+        if not minimal:
+            message += " The search ended before it showed that all of that is to blame: drop some"
+        elif len(conflict) == 1:
+            message += " That wish alone is enough: drop it"
+        else:
+            message += " Any fewer of these wishes can be kept: drop one"
+        if not is_any_budget:
+            message += f", or raise the budget to {exact_bytes(self.smallest_peak)}"
+        return GraphBudgetError(error, message, self.step, self.values, conflict)
 
     @classmethod
     def naming(

@@ -13,6 +13,7 @@ from .plan import Plan
 from .planner import Planner
 from .search.problem import Problem
 from .search.results import BudgetError, Progress, Reporter, SearchProgress, Solution
+from .wishes import Names, RunCaps, read_wishes
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +62,9 @@ def frontier(
     work_limit: int | None = None,
     seed: int = 0,
     backend: str = "auto",
+    keep: Names = (),
+    discard: Names = (),
+    max_runs: RunCaps = None,
     parts: Parts | None = None,
     shape: Shape | None = None,
     executor: Executor | None = None,
@@ -80,7 +84,8 @@ def frontier(
     [(804, 1), (1200, 0)]
     """
     method = SearchOptions(keep_order, time_limit, work_limit, seed, backend)
-    planner = Planner(as_model(graph, parts), shape)
+    model = as_model(graph, parts)
+    planner = Planner(model, shape, read_wishes(model, keep, discard, max_runs))
     top, smallest = planner.unplanned.peak, None
 
     def smallest_peak() -> int:
@@ -89,8 +94,8 @@ def frontier(
         return smallest.peak
 
     limits = frontier_budgets(budgets, points, smallest_peak, top)
-    found = [planner.unchanged(limit, method) for limit in limits if limit >= top]
-    waiting, start = [limit for limit in limits if limit < top], None
+    found = [planner.unchanged(limit, method) for limit in limits if planner.needs_no_search(limit)]
+    waiting, start = [limit for limit in limits if not planner.needs_no_search(limit)], None
     if smallest is not None:
         found.append(smallest)
         waiting = [] if smallest.stop_reason == "interrupted" else waiting[1:]
@@ -113,7 +118,7 @@ def frontier(
         if not found:
             raise
     if not found and failure is not None:
-        raise planner.named(failure)
+        raise planner.explained(failure, method)
     return frontier_of(found, limits)
 
 

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from factfold.ir import UsageError, check_limits, check_seed
+from factfold.ir import check_limits, check_seed
 
-from ..limits import StopReason
-from .search.api import lower_bound, minimize_peak, search
+from ..limits import Limits, StopReason
+from .search.api import check_method, lower_bound, minimize_peak, search
+from .search.backends import solver_for
+from .search.dependences import DependenceIndex
+from .search.families import first_schedule
 from .search.problem import Problem
-from .search.results import BudgetError, Progress, Solution
+from .search.results import BudgetError, Improvement, Progress, Solution
 from .search.simulator import lifetimes, simulate
 from .sublinear import SplitSearch, Sublinear
 
@@ -21,7 +24,7 @@ _BASELINE_SHARE = 0.15
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """The options of a search; ``sublinear`` is None for the default method."""
+    """The options of a search. ``method`` applies where ``sublinear`` is None."""
 
     keep_order: bool
     time_limit: float | None
@@ -30,12 +33,14 @@ class SearchOptions:
     backend: str
     sublinear: Sublinear | None = None
     endpoints: tuple[int, ...] = ()
+    method: str = "default"
+    patience: float = 1.0
+    """The share of the time after which to give up, if no schedule fits yet."""
 
     def __post_init__(self) -> None:
         check_limits(self.time_limit, self.work_limit)
         check_seed(self.seed)
-        if self.backend not in ("auto", "z3", "cpsat"):
-            raise UsageError(f"backend must be 'auto', 'z3' or 'cpsat', not {self.backend!r}")
+        check_method(self.method, solver_for(self.backend))
         if self.time_limit is None and self.work_limit is None:
             object.__setattr__(self, "time_limit", DEFAULT_SECONDS)
 
@@ -55,7 +60,8 @@ class SearchOptions:
         """Return the cheapest schedule found in ``budget``; for None, the one of smallest peak."""
         began = time.monotonic()
         share = 1.0 if self.sublinear else _BASELINE_SHARE
-        baseline = SplitSearch(problem, self.sublinear or Sublinear(), self.endpoints, self.seed)
+        settings, fallback = self.sublinear or Sublinear(), self._with_drops(problem, budget)
+        baseline = SplitSearch(problem, settings, self.endpoints, self.seed, fallback)
         try:
             finished = baseline.run(self.remaining(began, share).time_limit)
         except KeyboardInterrupt:
@@ -67,18 +73,40 @@ class SearchOptions:
         if self.sublinear:
             return self.remaining(began)._bounded(problem, found, budget)
         start = _better_start(problem, budget, start, found)
-        return self.remaining(began)._search(problem, budget, start, progress)
+        solution = self.remaining(began)._search(problem, budget, start, progress)
+        if start is not found.schedule:
+            return solution
+        stages = (
+            i._replace(stage="sublinear") if i.stage == "start" else i
+            for i in solution.improvements
+        )
+        return replace(solution, improvements=tuple(stages))
+
+    def _with_drops(self, problem: Problem, budget: int | None) -> Sequence[int] | None:
+        """A schedule that makes the problem's forced discards, if it has any."""
+        if not any(task.drops for task in problem.tasks):
+            return None
+        dependences, limits = (
+            DependenceIndex(problem, self.keep_order),
+            Limits.start(self.time_limit),
+        )
+        return first_schedule(dependences, budget or 0, solver_for(self.backend), limits)
 
     def _search(
         self, problem: Problem, budget: int | None, start: Sequence[int] | None, progress: Progress
     ) -> Solution:
-        run = minimize_peak if budget is None else partial(search, budget=budget)
+        run = (
+            minimize_peak
+            if budget is None
+            else partial(search, budget=budget, patience=self.patience)
+        )
         return run(
             problem,
             keep_order=self.keep_order,
             time_limit=self.time_limit,
             work_limit=self.work_limit,
             seed=self.seed,
+            method=self.method,
             backend=self.backend,
             start=start,
             progress=progress,
@@ -95,6 +123,7 @@ class SearchOptions:
                 time_limit=self.time_limit,
                 work_limit=self.work_limit,
                 known=found.extra if found.peak <= limit else None,
+                backend=self.backend,
             )
         except KeyboardInterrupt:
             if found.peak > limit:
@@ -115,7 +144,8 @@ class SearchOptions:
 def _as_solution(problem: Problem, schedule: Sequence[int], reason: StopReason) -> Solution:
     usage = simulate(problem, schedule)
     extra = usage.cost - problem.base_cost
-    return Solution(tuple(schedule), usage.peak, usage.cost, extra, 0, 0, reason)
+    found = Improvement("sublinear", usage.peak, extra / (problem.base_cost or 1))
+    return Solution(tuple(schedule), usage.peak, usage.cost, extra, 0, 0, reason, (found,))
 
 
 def _better_start(

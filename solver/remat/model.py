@@ -91,7 +91,11 @@ class MemoryModel:
         """The values that each part delivers; without parts, the graph's outputs."""
         self.reference = tuple(tuple(f.node.name for f in order) for order in lowering.orders)
         """The unplanned schedule of each part."""
-        self._structure = Problem(self.tasks, [0] * len(self.sizes))
+        self.structure = Problem(self.tasks, [0] * len(self.sizes))
+        """The problem with no sizes or costs, which tells whether a schedule is valid."""
+        task_ends = [task for task, each in enumerate(lowering.members) if not each]
+        self.part_ends = tuple(task_ends[: len(lowering.orders) - 1])
+        """The task that ends each part but the last."""
 
     def __repr__(self) -> str:
         return (
@@ -111,9 +115,27 @@ class MemoryModel:
         ]
         return Problem(tasks, self._sizes(measure))
 
+    def locate(self, name: str) -> tuple[int | None, tuple[int, ...]] | None:
+        """Return the task and the buffers of a top-level value or node; None if there is none.
+
+        Most views have no task, and the caller's tensors have no buffer.
+        """
+        return self._places.get(name)
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int | None, tuple[int, ...]]]:
+        members, footprints = self._lowering.members, self._footprints
+        task_of = {each.node.name: task for task, group in enumerate(members) for each in group}
+        places = {}
+        for name, footprint in footprints.by_name.items():
+            places[name] = task_of.get(name), footprints.held_by(footprint.node.outputs)
+            for value in footprint.node.outputs:
+                places[value.name] = task_of.get(name), footprints.holds[value.name]
+        return places
+
     def node_schedule(self, tasks: Sequence[int]) -> PartSchedules:
         """Return each part's node names for a schedule of tasks, with views wherever needed."""
-        return Expansion(self._footprints, self._lowering).run(self._structure, tasks)
+        return Expansion(self._footprints, self._lowering).run(self.structure, tasks)
 
     def task_schedule(self, parts: Sequence[Sequence[str]]) -> tuple[int, ...]:
         """Return the tasks for each part's node names; raise PlanError if they break a rule."""
@@ -143,7 +165,7 @@ class MemoryModel:
                 steps += [step] * (len(tasks) - len(steps))
                 step += name is not None
         try:
-            lifetimes(self._structure, tasks)
+            lifetimes(self.structure, tasks)
         except ScheduleError as error:
             named = ScheduleError(error.rule, [*steps, step][error.step], error.task, error.other)
             raise PlanError(named.describe(self.task_names)) from None

@@ -32,10 +32,11 @@ from ..packing.placement import Placement
 from .errors import PlanError
 from .lowering import PartSchedules
 from .model import MemoryModel, MemoryTrace, Parts, Shape, as_model
-from .search.results import good_enough
+from .provenance import describe_search, read_search
+from .search.results import Improvement, good_enough
 from .tiling import TiledRegion, Tiling
 
-_VERSION = 2  # Version 1 had no tiling.
+_VERSION = 2  # Version 1 had no tiling, no wishes and no record of the search.
 _BOUND_DEPENDS_ON = ("fingerprint", "parts", "shape", "budget", "keep_order")
 
 
@@ -62,6 +63,12 @@ class Plan(Displayable):
     """An offset for each copy and workspace. Ids are (name, the step that makes it)."""
     tiling: Tiling | None = field(default=None, kw_only=True)
     """What was tiled and why, if tiling was considered."""
+    wishes: tuple[str, ...] = field(default=(), kw_only=True)
+    """What was asked beside the budget. The bounds cover only the schedules that grant it."""
+    improvements: tuple[Improvement, ...] = field(default=(), kw_only=True, compare=False)
+    """Each schedule that was the best so far, and the stage of the search that found it."""
+    covered: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """The families of schedules in which a solver has proved that none is cheaper."""
 
     def __post_init__(self) -> None:
         if self.peak > self.budget:
@@ -189,6 +196,8 @@ class Plan(Displayable):
             lines.append(indent(str(self.tiling), "  "))
         if self.arena is not None:
             lines.append(f"  fits an arena of {format_bytes(self.arena.height)}")
+        search = describe_search(self.improvements, self.wishes, self.covered)
+        lines += (f"  {topic}: {text}" for topic, text in search.items())
         return "\n".join(lines)
 
 
@@ -263,6 +272,9 @@ def save_plan(plan: Plan, path: PathLike) -> None:
         "schedules": plan.part_schedules,
         "arena": arena,
         "tiling": plan.tiling and plan.tiling.encode(),
+        "wishes": plan.wishes,
+        "improvements": plan.improvements,
+        "covered": plan.covered,
     }
     write_json(path, "plan", _VERSION, {**fields, "seal": _seal(fields)})
 
@@ -306,6 +318,7 @@ def _decode(document: dict[str, Any], graph: Graph, model: MemoryModel | None) -
         peak_bound=json_field(document, "peak_bound", int, None),
         keep_order=json_field(document, "keep_order", bool),
         stop_reason=json_field(document, "stop_reason", str),
+        **read_search(document),
     )
 
 
@@ -323,4 +336,5 @@ def _seal(fields: dict[str, Any]) -> str:
     """Return a checksum that ties the bounds to the question that they answer."""
     sealed = [fields.get(key) for key in (*_BOUND_DEPENDS_ON, "lower_bound", "peak_bound")]
     sealed += [fields["tiling"]] if fields.get("tiling") else []
+    sealed += [{key: fields[key]} for key in ("wishes", "covered") if fields.get(key)]
     return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()[:16]

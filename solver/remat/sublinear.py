@@ -13,8 +13,10 @@ from itertools import count
 from factfold.ir import UsageError
 
 from ..limits import Limits
+from .search.dependences import DependenceIndex
+from .search.greedy import replay
 from .search.problem import Problem
-from .search.simulator import simulate
+from .search.simulator import ScheduleError, simulate
 
 _SMALLEST_THRESHOLD = 1024
 
@@ -50,11 +52,21 @@ class Sublinear:
 
 
 class SplitSearch:
-    """One run of the sublinear method. ``best`` is always usable, however the run ends."""
+    """One run of the sublinear method. ``best`` is always usable, however the run ends.
+
+    A problem with forced discards needs a valid ``fallback``, for split points that break them.
+    """
 
     def __init__(
-        self, problem: Problem, settings: Sublinear, endpoints: Collection[int] = (), seed: int = 0
+        self,
+        problem: Problem,
+        settings: Sublinear,
+        endpoints: Collection[int] = (),
+        seed: int = 0,
+        fallback: Sequence[int] | None = None,
     ) -> None:
+        self._fallback = fallback
+        self._dependences = None if fallback is None else DependenceIndex(problem, True)
         self._problem, self._settings = problem, settings
         self._planner = BlockPlanner(problem)
         self._endpoints = frozenset(endpoints)
@@ -67,7 +79,7 @@ class SplitSearch:
     @property
     def schedule(self) -> tuple[int, ...]:
         """The schedule of the best split points so far."""
-        return self._planner.schedule(self.best)
+        return self._schedule(self.best)
 
     def run(self, time_limit: float | None = None) -> bool:
         """Search, and return whether the search was finished within ``time_limit``."""
@@ -78,9 +90,20 @@ class SplitSearch:
                     return False
         return True
 
+    def _schedule(self, splits: Splits) -> tuple[int, ...]:
+        schedule = self._planner.schedule(splits)
+        if self._dependences is None or self._fallback is None:
+            return schedule
+        schedule = tuple(replay(self._dependences, schedule, {}, {}))
+        try:
+            simulate(self._problem, schedule)
+        except ScheduleError:
+            return tuple(self._fallback)
+        return schedule
+
     def _peak(self, splits: Splits) -> int:
         if splits not in self._peaks:
-            self._peaks[splits] = simulate(self._problem, self._planner.schedule(splits)).peak
+            self._peaks[splits] = simulate(self._problem, self._schedule(splits)).peak
         return self._peaks[splits]
 
     def _rank(self, splits: Splits) -> tuple[int, int]:
@@ -167,7 +190,7 @@ class BlockPlanner:
                 self._accesses[buffer].append(time)
         # The latest task that a clone may directly precede.
         self._last_replay = [
-            min(task.before, default=len(problem.tasks)) if task.repeatable else -1
+            min(task.before, default=len(problem.tasks)) if task.most_runs > 1 else -1
             for task in problem.tasks
         ]
 

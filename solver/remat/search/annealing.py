@@ -47,23 +47,24 @@ def cooling_for(dependences: DependenceIndex, best: Candidate, turn: int) -> Coo
 def anneal(
     dependences: DependenceIndex,
     start: Candidate,
+    reference: Candidate,
     budget: int,
     cooling: Cooling,
     rng: random.Random,
     limits: Limits,
 ) -> Iterator[tuple[list[int], bool, float]]:
-    """Cool once, over the limits's work or time, whichever ends first.
+    """Cool once, until the work or the time runs out. A fresh run begins at ``reference``.
 
     Yield each new best as (schedule, whether it fits, cost of recomputations).
     """
     sweeps = KERNEL.get(limits.stopped)
     if sweeps is None:
         return
-    from .kernel.state import Struct
+    from .kernel import Struct
 
     scale = _cost_scale(dependences, start)
     hot, cold = scale * cooling.hot, scale * cooling.cold
-    start = dependences.measure(range(len(dependences.tasks))) if cooling.fresh else start
+    start = reference if cooling.fresh else start
     state = Struct(dependences, start.schedule, budget, rng.getrandbits(64))
     # A token cost keeps free tasks from being recomputed for nothing.
     token = scale / 5000

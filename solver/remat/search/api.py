@@ -3,18 +3,27 @@
 import math
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from factfold.ir import UsageError, check_seed, parse_bytes
 
 from ...interrupt import run_interruptibly
 from ...limits import Limits, StopReason
-from .booleans import BACKENDS
+from .backends import solver_for
 from .bound import LowerBoundSearch, largest_step
-from .dependences import DependenceIndex
+from .dependences import Candidate, DependenceIndex
 from .driver import Search
+from .families import first_schedule
 from .problem import Problem
-from .results import Bound, BudgetError, Progress, Reporter, SearchProgress, Solution
+from .results import (
+    Bound,
+    BudgetError,
+    NoScheduleError,
+    Progress,
+    Reporter,
+    SearchProgress,
+    Solution,
+)
 from .simulator import lifetimes, simulate
 
 _PEAK_SHARE = 0.65
@@ -28,17 +37,20 @@ def search(
     time_limit: float | None = None,
     work_limit: int | None = None,
     seed: int = 0,
+    method: str = "default",
     backend: str = "auto",
     start: Sequence[int] | None = None,
     progress: Progress = False,
+    patience: float = 1.0,
 ) -> Solution:
     """Return the cheapest schedule found whose peak is within ``budget``, or raise BudgetError.
 
     The search ends when it meets the lower bound, or at a limit. ``work_limit`` counts annealing
     moves, or their equal in solver work; with neither limit, one is chosen from the problem's
     size. The same ``seed`` and work limit give the same schedule, unless time runs out first.
-    ``keep_order`` keeps first runs in the reference order. ``backend`` ("z3", "cpsat" or "auto")
-    solves the neighbourhoods. If ``start`` fits, the answer costs no more than it does.
+    ``keep_order`` keeps first runs in the reference order. ``method`` is "default" or "solver", and
+    ``backend`` ("z3", "cpsat", "auto" or "none") solves every model. If ``start`` fits, the answer
+    costs no more than it does. If nothing fits after the share ``patience`` of the time, it ends.
     ``progress`` is a callback, True for a bar, or None for a bar only where someone can see it.
     Ctrl-C returns the best schedule so far, and is raised again only if none fits yet.
 
@@ -49,9 +61,10 @@ def search(
     ((0, 1, 2, 3, 0, 4), 1, True)
     """
     budget = parse_bytes(budget)
-    session = _Session(problem, keep_order, time_limit, work_limit, seed, backend, progress)
+    limits = _limits(problem, time_limit, work_limit)
+    session = _Session(problem, budget, keep_order, limits, seed, method, backend, progress)
     state = session.state
-    state.aim_at(budget)
+    state.give_up_at = time.monotonic() + patience * limits.seconds_left
 
     def fit() -> StopReason:
         session.warm_up(start)
@@ -61,12 +74,31 @@ def search(
             session.run(most_work=100_000 + 1500 * len(problem.tasks))
         return reason
 
-    reason = "optimal" if state.fits else session.guard(fit)
+    reason = "optimal" if state.fits and not state.best.extra else session.guard(fit)
     if state.fits:
         return session.solution(reason)
     if reason == "interrupted":
         raise KeyboardInterrupt
     raise _budget_error(state)
+
+
+def find_any(
+    problem: Problem, budget: int, keep_order: bool, limits: Limits, seed: int, backend: str
+) -> tuple[bool, StopReason]:
+    """Whether some schedule was found to fit, and why the search ended: "optimal" if it is sure."""
+    try:
+        session = _Session(problem, budget, keep_order, limits, seed, "default", backend, False)
+    except NoScheduleError as error:
+        return (
+            False,
+            "optimal" if error.proved else "time_limit" if limits.stopped() else "converged",
+        )
+    state = session.state
+    state.any_will_do = True
+    if not state.fits:
+        session.warm_up(None)
+    reason = "optimal" if state.fits or state.impossible else session.run()
+    return state.fits, reason
 
 
 def minimize_peak(
@@ -76,6 +108,7 @@ def minimize_peak(
     time_limit: float | None = None,
     work_limit: int | None = None,
     seed: int = 0,
+    method: str = "default",
     backend: str = "auto",
     start: Sequence[int] | None = None,
     progress: Progress = False,
@@ -85,11 +118,11 @@ def minimize_peak(
     The options are those of ``search``. The peak is proved smallest if it equals ``peak_bound``;
     ``bound`` is for schedules within that peak.
     """
-    session = _Session(problem, keep_order, time_limit, work_limit, seed, backend, progress)
+    limits = _limits(problem, time_limit, work_limit)
+    session = _Session(problem, -1, keep_order, limits, seed, method, backend, progress)
     state = session.state
 
     def lower_then_cheapen() -> StopReason:
-        state.aim_at(-1)
         session.warm_up(start)
         lowering = session.run(share=_PEAK_SHARE)
         state.aim_at(state.best.peak)
@@ -108,6 +141,7 @@ def lower_bound(
     time_limit: float | None = None,
     work_limit: int | None = None,
     known: float | None = None,
+    backend: str = "auto",
 ) -> Bound:
     """Return a cost of recomputations that no schedule within ``budget`` can go below.
 
@@ -119,14 +153,38 @@ def lower_bound(
     least, reason = largest_step(dependences)
     if least > budget:
         return reason
-    bounding = LowerBoundSearch(dependences, budget)
+    best = None if known is None else Candidate(tuple(range(len(problem.tasks))), budget, known)
+    return _finish(LowerBoundSearch(dependences, budget, solver_for(backend)), best, limits).bound
 
+
+def conflicting_caps(
+    problem: Problem,
+    budget: int,
+    caps: Sequence[Mapping[int, int]],
+    keep_order: bool,
+    limits: Limits,
+    backend: str,
+) -> list[int] | None:
+    """Number some of the caps on runs that leave no schedule, from the solver's unsat core.
+
+    Return None unless it is proved that all of them together leave none.
+    """
+    dependences = DependenceIndex(problem, keep_order)
+    if largest_step(dependences)[0] > budget:
+        return []
+    bounding = _finish(
+        LowerBoundSearch(dependences, budget, solver_for(backend), caps), None, limits
+    )
+    return bounding.core if bounding.bound.impossible else None
+
+
+def _finish(bounding: LowerBoundSearch, best: Candidate | None, limits: Limits) -> LowerBoundSearch:
     def raise_bound() -> None:
         while not bounding.finished and limits.has_room():
-            bounding.advance(known, limits)
+            bounding.advance(best, limits)
 
     run_interruptibly(raise_bound, limits.cancel)
-    return bounding.bound
+    return bounding
 
 
 def _limits(problem: Problem, time_limit: float | None, work_limit: int | None) -> Limits:
@@ -142,23 +200,25 @@ class _Session:
     def __init__(
         self,
         problem: Problem,
+        budget: int,
         keep_order: bool,
-        time_limit: float | None,
-        work_limit: int | None,
+        limits: Limits,
         seed: int,
+        method: str,
         backend: str,
         progress: Progress,
     ) -> None:
-        self.began = time.monotonic()
-        self.whole = _limits(problem, time_limit, work_limit)
-        if backend != "auto" and backend not in BACKENDS:
-            raise UsageError(f"there is no backend {backend!r}: choose 'auto', 'z3' or 'cpsat'")
+        self.began, self.whole, time_limit = time.monotonic(), limits, limits.time_limit
+        backend = solver_for(backend)
+        check_method(method, backend)
         check_seed(seed)
         dependences = DependenceIndex(problem, keep_order)
-        reference = dependences.measure(range(len(problem.tasks)))
-        backend = "cpsat" if backend == "auto" else backend
-        repeatable = self.whole.allowed < math.inf
-        self.state = Search(dependences, reference, operator.index(seed), backend, repeatable)
+        reference = dependences.measure(first_schedule(dependences, budget, backend, limits))
+        repeatable = limits.allowed < math.inf
+        self.state = Search(
+            dependences, reference, operator.index(seed), method, backend, repeatable
+        )
+        self.state.aim_at(budget)
         # Taking in the last results takes a few times as long as the work above did.
         self.slack = 0.5
         if time_limit is not None:
@@ -171,9 +231,7 @@ class _Session:
         state, dependences = self.state, self.state.dependences
         limits = Limits(deadline=self.whole.deadline)
         if start is not None:
-            state.best = min(
-                state.best, dependences.measure(start), key=lambda c: c.rank(state.budget)
-            )
+            state.adopt(dependences.measure(start), "start")
             if dependences.keep_order and list(dict.fromkeys(start)) != list(
                 range(len(dependences.tasks))
             ):
@@ -203,7 +261,15 @@ class _Session:
         schedule, peak, extra = state.best
         bound = min(state.bound.extra, extra)
         return Solution(
-            schedule, peak, state.base_cost + extra, extra, bound, state.peak_bound, reason
+            schedule,
+            peak,
+            state.base_cost + extra,
+            extra,
+            bound,
+            state.peak_bound,
+            reason,
+            tuple(state.improvements),
+            state.covered,
         )
 
     def _tick(self) -> None:
@@ -213,6 +279,13 @@ class _Session:
         extra = state.best.extra if state.fits else None
         fraction = min(max(by_time, by_work), 1)
         self.reporter.report(SearchProgress(fraction, state.best.peak, extra, state.bound.extra))
+
+
+def check_method(method: str, backend: str) -> None:
+    if method not in ("default", "solver"):
+        raise UsageError(f"method must be 'default' or 'solver', not {method!r}")
+    if (method, backend) == ("solver", "none"):
+        raise UsageError("method='solver' needs a backend: choose 'auto', 'z3' or 'cpsat'")
 
 
 def _budget_error(state: Search) -> BudgetError:

@@ -1,6 +1,7 @@
 """A problem indexed for searching: who reads what, and what must come before what."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from factfold.ir import LimitError
@@ -49,8 +50,23 @@ class DependenceIndex:
             self.earlier.append(sorted(earlier))
             for other in earlier:
                 self.later[other].append(index)
+        # Each forced discard, as (the task whose first run makes it, the buffer).
+        self.drops = [(index, b) for index, task in enumerate(self.tasks) for b in task.drops]
         # The smallest peak can take exponentially many steps, so the search stops short of that.
         self.most_steps = 10 * len(self.tasks) + 2000
+
+    @cached_property
+    def unplanned_memory(self) -> tuple[int, ...]:
+        """The bytes in use at each task, if each runs once in the reference order."""
+        return simulate(self.problem.without_drops()).memory
+
+    def read_after_drop(self) -> list[int]:
+        """The buffers that every schedule recomputes, since a reader waits for their discard."""
+        return [
+            buffer
+            for task, buffer in self.drops
+            if any(task in self.earlier[reader] for reader in self.readers[buffer])
+        ]
 
     def footprint(self, index: int) -> int:
         """The bytes that any run of a task needs for itself."""
@@ -80,7 +96,7 @@ class DependenceIndex:
         """For each task, the last step in front of which it may be recomputed; -1 if nowhere."""
         first = self.first_steps(schedule)
         return [
-            min([len(schedule), *(first[w] for w in task.before)]) if task.repeatable else -1
+            min([len(schedule), *(first[w] for w in task.before)]) if task.most_runs > 1 else -1
             for task in self.tasks
         ]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -21,22 +21,26 @@ from ...limits import Limits, StopReason
 from .annealing import COOL, Cooling, anneal, cooling_for
 from .bound import LowerBoundSearch, largest_step, least_memory_at
 from .dependences import Candidate, DependenceIndex
+from .families import FamilySearch
 from .greedy import STYLES, Style, greedy, prune
 from .loading import KERNEL
-from .neighbourhood import FIRST_SIZE, improve
-from .results import Bound, good_enough
+from .neighbourhood import FIRST_SIZE, improve, recombine
+from .results import Bound, Improvement, good_enough
 from .simulator import simulate
 
-Kind = Literal["greedy", "bound", "anneal", "solver"]
+Kind = Literal["greedy", "annealing", "neighbourhood", "relaxation", "encoding"]
 
 _THREADS = 2
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.3
 _WORK_WHILE_LOADING = 4_000_000
-# How the work is divided while no schedule fits, and once one does.
-_SHARES: dict[bool, dict[Kind, float]] = {
-    False: {"bound": 0.25, "greedy": 0.15, "anneal": 0.6},
-    True: {"bound": 0.25, "anneal": 0.6, "solver": 0.15},
+_DONORS = 4
+# How each method divides its work while no schedule fits, and once one does.
+_SHARES: dict[tuple[str, bool], dict[Kind, float]] = {
+    ("default", False): {"relaxation": 0.25, "greedy": 0.15, "annealing": 0.6},
+    ("default", True): {"relaxation": 0.35, "annealing": 0.5, "neighbourhood": 0.15},
+    ("solver", False): {"relaxation": 0.3, "encoding": 0.7},
+    ("solver", True): {"relaxation": 0.3, "encoding": 0.7},
 }
 
 
@@ -55,52 +59,70 @@ class Job:
     bound: Bound = field(default_factory=lambda: Bound(0))
     peak_bound: tuple[int, Bound] | None = None
     size: float | None = None
+    covered: tuple[str, ...] = ()
 
     def greedy(self, schedule: Sequence[int], budget: int, style: Style) -> None:
         self.found = greedy(self.dependences, schedule, budget, style, self.limits)
 
-    def anneal(self, budget: int, cooling: Cooling) -> None:
-        bests = anneal(self.dependences, self.start, budget, cooling, self.rng, self.limits)
+    def anneal(self, reference: Candidate, budget: int, cooling: Cooling) -> None:
+        bests = anneal(
+            self.dependences, self.start, reference, budget, cooling, self.rng, self.limits
+        )
         for schedule, fits, extra in bests:
             self.found = schedule
             if fits and extra <= self.goal:
                 return
 
-    def solve(self, budget: int, size: float, backend: str) -> None:
+    def solve(
+        self, budget: int, size: float, donors: Sequence[Sequence[int]], backend: str
+    ) -> None:
+        """Rounds of neighbourhood search, the first of them on what other schedules offer."""
         schedule: Sequence[int] = self.start.schedule
         while self.limits.has_room():
-            better, size = improve(
-                self.dependences, schedule, budget, size, backend, self.rng, self.limits
-            )
-            self.size = size
+            if donors:
+                better = recombine(self.dependences, schedule, donors, budget, backend, self.limits)
+                donors = ()
+            else:
+                better, size = improve(
+                    self.dependences, schedule, budget, size, backend, self.rng, self.limits
+                )
+                self.size = size
             if better is not schedule:
                 self.found = schedule = better
                 if self.dependences.extra(schedule) <= self.goal:
                     return
 
-    def raise_bound(self, bounding: LowerBoundSearch) -> None:
+    def solve_whole(self, families: FamilySearch, bound: float) -> None:
+        """One round of the solver method."""
+        self.found = families.advance(self.start, bound, self.limits)
+        if families.bound < math.inf:
+            self.bound = Bound(families.bound)
+        else:
+            self.peak_bound = families.budget + 1, Bound(math.inf)
+        self.covered = tuple(families.covered.values())
+
+    def raise_bound(self, bounding: LowerBoundSearch, repair: bool) -> None:
         """One round of the bound. Its schedule is often a few repairs from the best."""
-        fits = self.start.peak <= bounding.budget
-        schedule = bounding.advance(self.start.extra if fits else None, self.limits)
+        schedule = bounding.advance(self.start, self.limits)
         if bounding.bound.impossible:
             self.peak_bound = bounding.budget + 1, bounding.bound
         else:
             self.bound = bounding.bound
-        if schedule is not None:
+        if schedule is not None and repair:
             self.found = schedule
             self.greedy(schedule, bounding.budget, self.rng.choice(STYLES))
 
-    def raise_peak_bound(self, bounding: LowerBoundSearch) -> None:
+    def raise_peak_bound(self, bounding: LowerBoundSearch, repair: bool) -> None:
         """Try to prove that no peak is below the present one: by one point, then by many."""
-        if len(bounding.points) == 1:
+        if not bounding.rounds:
             schedule = self.start.schedule
             step = simulate(self.dependences.problem, schedule).memory.index(self.start.peak)
-            first = min(at for at in self.dependences.first_steps(schedule) if at >= step)
-            self.peak_bound = least_memory_at(self.dependences, schedule[first], self.limits)
+            firsts = self.dependences.first_steps(schedule)
+            task = schedule[min((at for at in firsts if at >= step), default=step)]
+            self.peak_bound = least_memory_at(self.dependences, task, bounding.backend, self.limits)
             if self.peak_bound[0] >= self.start.peak:
                 return
-        self.raise_bound(bounding)
-        self.bound = Bound(0)  # it holds for another budget
+        self.raise_bound(bounding, repair)
 
 
 class Search:
@@ -109,27 +131,33 @@ class Search:
     def __init__(
         self,
         dependences: DependenceIndex,
-        best: Candidate,
+        reference: Candidate,
         seed: int,
+        method: str,
         backend: str,
         repeatable: bool,
     ) -> None:
-        self.dependences, self.best, self.backend, self.repeatable = (
-            dependences,
-            best,
-            backend,
-            repeatable,
-        )
+        self.dependences, self.method, self.backend = dependences, method, backend
+        self.reference = self.best = reference
+        self.repeatable = repeatable
         self.rng = random.Random(seed)
         self.base_cost = dependences.problem.base_cost
         self.peak_bound, self.peak_reason = largest_step(dependences)
-        self.size = FIRST_SIZE[backend]
+        self.size = FIRST_SIZE.get(backend, 0)
+        self.improvements: list[Improvement] = []
+        self.any_will_do = False
+        """Whether to stop at the first schedule that fits."""
+        self.give_up_at = math.inf
+        """When to stop, if no schedule fits by then."""
         self.aim_at(0)
 
     def aim_at(self, budget: int) -> None:
         """Set the budget. While it is proved too small, the search lowers the peak."""
         self.budget, self.bound = budget, Bound(0)
         self.bounding: LowerBoundSearch | None = None
+        self.families: FamilySearch | None = None
+        self.covered: tuple[str, ...] = ()
+        self.donors: deque[Sequence[int]] = deque(maxlen=_DONORS)
         self.styles = list(STYLES)
         self.turns = count()
         self.spent: Counter[Kind] = Counter()
@@ -146,29 +174,40 @@ class Search:
 
     @property
     def goal(self) -> float:
-        return good_enough(self.bound.extra, self.base_cost)
+        return math.inf if self.any_will_do else good_enough(self.bound.extra, self.base_cost)
 
     def begin(self, limits: Limits) -> None:
         """Make the greedy start, in the calling thread, before anything heavy is loaded."""
         target = max(self.budget, self.peak_bound)
-        style, reference = self.styles.pop(0), tuple(range(len(self.dependences.tasks)))
-        for schedule in dict.fromkeys((self.best.schedule, reference)):
-            self.offer(greedy(self.dependences, schedule, target, style, limits), limits)
+        style = self.styles.pop(0)
+        for schedule in dict.fromkeys((self.best.schedule, self.reference.schedule)):
+            self.offer(greedy(self.dependences, schedule, target, style, limits), "greedy", limits)
 
-    def offer(self, schedule: Sequence[int], limits: Limits) -> None:
+    def offer(self, schedule: Sequence[int], stage: str, limits: Limits) -> None:
         """Keep a schedule if, with its needless recomputations dropped, it is the best so far."""
         if not limits.stopped():
             schedule = prune(self.dependences, schedule, self.budget, limits.stopped)
         candidate = self.dependences.measure(schedule)
-        if candidate.rank(self.budget) < self.best.rank(self.budget):
-            if candidate.rank(self.budget)[:2] < self.best.rank(self.budget)[:2]:
-                self.fruitless = 0
+        previous = self.best
+        loser = previous if self.adopt(candidate, stage) else candidate
+        if loser.peak <= self.budget and loser.schedule not in self.donors:
+            self.donors.append(loser.schedule)
+
+    def adopt(self, candidate: Candidate, stage: str) -> bool:
+        """Keep a schedule as it is, if it is the best so far."""
+        new, old = candidate.rank(self.budget), self.best.rank(self.budget)
+        if new[:2] < old[:2]:
+            self.fruitless = 0
+            overhead = candidate.extra / (self.base_cost or 1)
+            self.improvements.append(Improvement(stage, candidate.peak, overhead))
+        if new < old:
             self.best = candidate
+        return new < old
 
     def run(self, limits: Limits, slack: float, tick: Callable[[], object]) -> StopReason:
-        """Search until done, until impossibility is newly proved, or until the limits runs out.
+        """Search until done, until impossibility is newly proved, or until a limit is reached.
 
-        ``slack`` is the time after the limits's deadline for taking in the last results.
+        ``slack`` is the time after the deadline for taking in the last results.
         """
         running: dict[Future[None], Job] = {}
         pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="factfold-search")
@@ -177,7 +216,9 @@ class Search:
         try:
             while (stop := self._stop_reason(limits, running, was_impossible)) is None:
                 while len(running) < _THREADS and self._work_left(limits, running) > 0:
-                    job, work = self._next_job(limits, running)
+                    if (kind := self._next_kind(list(running.values()))) is None:
+                        break
+                    job, work = self._next_job(kind, limits, running)
                     running[pool.submit(work)] = job
                 watched = list(running)[: 1 if self.repeatable else None]
                 timeout = min(_POLL_SECONDS, max(limits.seconds_left, 0))
@@ -207,8 +248,10 @@ class Search:
     ) -> StopReason | None:
         if self._solved() or self.impossible != was_impossible:
             return "optimal"
-        if limits.stopped():
+        if limits.stopped() or (not self.fits and time.monotonic() > self.give_up_at):
             return "time_limit"
+        if not running and not self._shares([]):
+            return "converged"
         # A small problem has only so many schedules worth seeing.
         if self.fruitless > 20_000 + 1500 * len(self.dependences.tasks) ** 2:
             return "converged"
@@ -220,34 +263,38 @@ class Search:
     def _take(self, job: Job, limits: Limits, pruning: Limits) -> None:
         limits.spent += max(job.limits.spent, 1)
         self.spent[job.kind] += int(job.limits.spent)
-        self.fruitless += int(job.limits.spent) if job.kind == "anneal" else 0
+        self.fruitless += int(job.limits.spent) if job.kind == "annealing" else 0
         self.size = job.size or self.size
-        if job.bound.extra > self.bound.extra:
-            self.bound = job.bound
+        if not self.impossible:  # Otherwise the job had another budget.
+            self.covered = job.covered or self.covered
+            self.bound = max(self.bound, job.bound, key=lambda bound: bound.extra)
         if job.peak_bound and job.peak_bound[0] > self.peak_bound:
             self.peak_bound, self.peak_reason = job.peak_bound
         if job.found is not None:
-            self.offer(job.found, pruning)
+            self.offer(job.found, job.kind, pruning)
 
     def _next_job(
-        self, limits: Limits, running: dict[Future[None], Job]
+        self, kind: Kind, limits: Limits, running: dict[Future[None], Job]
     ) -> tuple[Job, Callable[[], None]]:
-        kind = self._next_kind(list(running.values()))
         rng = random.Random(self.rng.getrandbits(64))
         own = Limits(self._work_left(limits, running), limits.deadline)
         job = Job(kind, self.dependences, self.best, self.goal, own, rng)
-        if kind == "bound":
+        if kind == "relaxation":
             assert self.bounding is not None
             own.allowed = min(own.allowed, self.bounding.round_work)
             raise_it = job.raise_peak_bound if self.impossible else job.raise_bound
-            return job, partial(raise_it, self.bounding)
+            return job, partial(raise_it, self.bounding, self.method == "default")
+        if kind == "encoding":
+            assert self.families is not None
+            own.allowed = min(own.allowed, self.families.round_work)
+            return job, partial(job.solve_whole, self.families, self.bound.extra)
         own.allowed = min(own.allowed, self.anneal_work)
-        if kind == "solver":
+        if kind == "neighbourhood":
             own.allowed = min(own.allowed, 1_000_000)
-            return job, partial(job.solve, self.budget, self.size, self.backend)
+            return job, partial(job.solve, self.budget, self.size, list(self.donors), self.backend)
         target = self._target(rng)
         if kind == "greedy":
-            reference = range(len(self.dependences.tasks))
+            reference = self.reference.schedule
             if self.styles and not self.impossible:
                 return job, partial(job.greedy, reference, self.budget, self.styles.pop(0))
             start = rng.choice((reference, self.best.schedule))
@@ -263,7 +310,7 @@ class Search:
         if not self.repeatable:
             # Leave time to polish the result, and for shorter runs from it.
             own.deadline -= 0.3 * limits.seconds_left
-        return job, partial(job.anneal, target, cooling)
+        return job, partial(job.anneal, self.reference, target, cooling)
 
     def _target(self, rng: random.Random) -> int:
         """The budget for one job: the real one, or while that is out of reach a step towards it."""
@@ -272,29 +319,37 @@ class Search:
         step = int(self.best.peak * rng.choice((0, 0.003, 0.01, 0.03, 0.1, 0.2))) + 1
         return max(self.best.peak - step, self.budget, self.peak_bound)
 
-    def _next_kind(self, running: list[Job]) -> Kind:
-        """The kind of job that is furthest behind its share of the work."""
-        shares = dict(_SHARES[self.fits])
-        busy = {job.kind for job in running}
-        if "bound" in busy or self._bounding().finished:
-            del shares["bound"]
+    def _next_kind(self, running: list[Job]) -> Kind | None:
+        """The kind of job that is furthest behind its share of the work, if any can start."""
+        shares, busy = self._shares(running), {job.kind for job in running}
         if self.styles and not self.impossible and "greedy" not in busy:
             return "greedy"
-        if not KERNEL.ready() and not self.repeatable:
+        if "annealing" in shares and not KERNEL.ready() and not self.repeatable:
             # Use the wait, but not with so much Python that the compiler never gets the GIL.
             useful: dict[Kind, float] = {
-                kind: share for kind, share in shares.items() if kind != "anneal"
+                kind: share for kind, share in shares.items() if kind != "annealing"
             }
-            idle = not busy - {"anneal"} and self.spent.total() < _WORK_WHILE_LOADING
-            shares = useful if idle or "bound" in useful else {"anneal": 1}
+            idle = not busy - {"annealing"} and self.spent.total() < _WORK_WHILE_LOADING
+            shares = useful if useful and (idle or "relaxation" in useful) else {"annealing": 1}
         spent = self.spent + Counter({job.kind: int(job.limits.allowed) for job in running})
-        return min(shares, key=lambda kind: spent[kind] / shares[kind])
+        return min(shares, key=lambda kind: spent[kind] / shares[kind], default=None)
 
-    def _bounding(self) -> LowerBoundSearch:
+    def _shares(self, running: list[Job]) -> dict[Kind, float]:
+        """The kinds of job that have something to do. Each of the two searches makes one round."""
+        shares, busy = dict(_SHARES[self.method, self.fits]), {job.kind for job in running}
         budget = self.best.peak - 1 if self.impossible else self.budget
-        if self.bounding is None or self.bounding.budget != budget:
-            self.bounding = LowerBoundSearch(self.dependences, budget)
-        return self.bounding
+        if "relaxation" not in busy and (self.bounding is None or self.bounding.budget != budget):
+            self.bounding = LowerBoundSearch(self.dependences, budget, self.backend)
+        if "relaxation" in busy or (self.bounding and self.bounding.finished):
+            del shares["relaxation"]
+        if "encoding" in shares:
+            if "encoding" not in busy and (self.families is None or self.families.budget != budget):
+                self.families = FamilySearch(self.dependences, budget, self.backend)
+            if "encoding" in busy or (self.families and self.families.finished):
+                del shares["encoding"]
+        if self.backend == "none":
+            shares.pop("neighbourhood", None)
+        return shares
 
 
 def _cancel(running: dict[Future[None], Job], grace: float) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from ...limits import Limits
 from .dependences import DependenceIndex
-from .simulator import simulate
+from .simulator import ScheduleError, simulate
 
 _DEPTHS = (0, 1, 2, 4, 12)
 _MOST_TASKS = 40
@@ -52,7 +53,10 @@ def greedy(
         schedule = replay(dependences, schedule, {step: cut.rerun}, {})
         if len(schedule) > dependences.most_steps:
             break
-        usage = simulate(dependences.problem, schedule)
+        try:
+            usage = simulate(dependences.problem, schedule)
+        except ScheduleError:  # A forced discard led to a recomputation that is not allowed.
+            break
         stale += 1
         if usage.peak < lowest:
             best, lowest, stale = schedule, usage.peak, 0
@@ -65,20 +69,33 @@ def replay(
     discards: Mapping[int, set[int]],
     wanted: Mapping[int, set[int]],
 ) -> list[int]:
-    """Discard buffers after some steps, and recompute each just before it is read or wanted."""
+    """Discard buffers after some steps, and recompute each just before it is read or wanted.
+
+    The problem's own drops are made too, and undone before a write would make that too late.
+    """
+    tasks, producers = dependences.tasks, dependences.producers
     missing: set[int] = set()
+    dropped: set[int] = set()
+    done: set[int] = set()
     steps = []
     for step, index in enumerate(schedule):
-        needed, stack = {index}, [*dependences.tasks[index].inputs, *wanted.get(step, ())]
+        needed, stack = {index}, [*tasks[index].inputs, *wanted.get(step, ())]
+        for closed in dependences.closes[index] if dropped and index not in done else ():
+            outputs = dropped.intersection(tasks[closed].outputs)
+            stack += (b for b in outputs if not done.issuperset(dependences.readers[b]))
         while stack:
             buffer = stack.pop()
-            if buffer in missing and dependences.producers[buffer] not in needed:
-                needed.add(dependences.producers[buffer])
-                stack += dependences.tasks[dependences.producers[buffer]].inputs
+            if buffer in missing and producers[buffer] not in needed:
+                needed.add(producers[buffer])
+                stack += tasks[producers[buffer]].inputs
         for task in [*sorted(needed - {index}), index]:
             steps.append(task)
-            missing.difference_update(dependences.tasks[task].outputs)
+            missing.difference_update(tasks[task].outputs)
         missing.update(discards.get(step, ()))
+        if index not in done:
+            done.add(index)
+            missing.update(tasks[index].drops)
+            dropped.update(tasks[index].drops)
     return steps
 
 
@@ -108,6 +125,9 @@ class _Cut:
         self.dependences, self.budget, self.style = dependences, budget, style
         self.excess = memory[step] - budget
         self.limits = dependences.repeat_limits(schedule)
+        for index, runs in Counter(schedule).items():
+            if runs == dependences.tasks[index].max_runs:
+                self.limits[index] = -1
         self.over_before = [0, *accumulate(used > budget for used in memory)]
         task = dependences.tasks[schedule[step]]
         self.pinned = {*task.inputs, *task.outputs}
@@ -267,9 +287,15 @@ class _Pruner:
         self.memory, self.limit = list(usage.memory), max(budget, usage.peak)
         self.fullest = 0
         self.events = dependences.uses(schedule)
+        first = dependences.first_steps(schedule)
+        self.dropped_at: dict[int, list[int]] = {}
+        for task, buffer in dependences.drops:
+            self.dropped_at.setdefault(buffer, []).append(first[task])
 
     def remove(self, step: int) -> bool:
         task = self.dependences.tasks[self.schedule[step]]
+        if any(self._undoes_drop(step, b) for b in task.outputs if b in self.dropped_at):
+            return False
         buffers = (*task.inputs, *task.outputs)
         spans = self._changes(step, buffers)
         if any(self._overflows(*span) for span in spans):
@@ -280,6 +306,13 @@ class _Pruner:
         for buffer in buffers:
             self.events[buffer].remove(step)
         return True
+
+    def _undoes_drop(self, step: int, buffer: int) -> bool:
+        """Whether the copy that this step makes is read, and the one before it was dropped."""
+        events = self.events[buffer]
+        at = bisect_left(events, step)
+        is_read = at + 1 < len(events) and self.schedule[events[at + 1]] != self.schedule[step]
+        return is_read and any(events[at - 1] <= drop < step for drop in self.dropped_at[buffer])
 
     def _changes(self, step: int, buffers: Sequence[int]) -> list[tuple[int, int, int]]:
         """How memory changes without this step, as (start, stop, bytes) over disjoint spans."""

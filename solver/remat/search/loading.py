@@ -50,7 +50,7 @@ class Background:
 
 
 def _load_kernel() -> object:
-    from .kernel.compiled import compile_sweeps
+    from .kernel import compile_sweeps
 
     return compile_sweeps()
 

@@ -1,4 +1,7 @@
-"""Neighbourhood search: a solver chooses among some current recomputations and some new ones."""
+"""Neighbourhood search: a solver chooses among some current recomputations and some new ones.
+
+The new ones relieve tight steps, or come from another schedule that the search has found.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -6,7 +9,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...limits import Limits
-from .booleans import FALSE, TRUE, Model, solve, whole_costs
+from .backends import Goal, solve
+from .booleans import FALSE, TRUE, Model, whole_costs
 from .dependences import DependenceIndex
 from .simulator import simulate
 
@@ -33,26 +37,83 @@ def improve(
     limits: Limits,
 ) -> tuple[Sequence[int], float]:
     """Make one round on a schedule that fits. Return one no dearer, and the next round's size."""
-    model = Model()
-    repeats = dependences.repeats(schedule)
-    freed = set(_some_of(repeats, round(size), rng))
+    freed = set(_some_of(dependences.repeats(schedule), round(size), rng))
     offers = _offers(dependences, schedule, budget, round(size), rng)
+    before = limits.spent
+    better = _choose(dependences, schedule, budget, freed, offers, backend, limits)
+    easy = limits.spent - before < _ROUND_WORK / 2 + _MOVES_PER_STEP * len(schedule)
+    return better, min(size * 1.2, len(schedule)) if easy else max(size / 1.2, 4)
+
+
+def recombine(
+    dependences: DependenceIndex,
+    schedule: Sequence[int],
+    donors: Sequence[Sequence[int]],
+    budget: int,
+    backend: str,
+    limits: Limits,
+) -> Sequence[int]:
+    """Return the cheapest mix of a schedule's recomputations and those of others.
+
+    Annealing runs end with different parts of a plan right, and cannot exchange them.
+    """
+    first, latest = dependences.first_steps(schedule), dependences.repeat_limits(schedule)
+    own = _by_next_first_run(dependences, schedule)
+    others = [_by_next_first_run(dependences, donor).keys() for donor in donors]
+    offers: dict[int, set[int]] = {}
+    for task, follower in sorted(set().union(*others) - own.keys()):
+        at = first[follower]
+        while at and first[schedule[at - 1]] != at - 1 and schedule[at - 1] > task:
+            at -= 1
+        if first[task] < at <= latest[task]:
+            offers.setdefault(at, set()).add(task)
+    freed = {step for place, step in own.items() if any(place not in other for other in others)}
+    if not freed:
+        return schedule
+    return _choose(dependences, schedule, budget, freed, offers, backend, limits)
+
+
+def _by_next_first_run(
+    dependences: DependenceIndex, schedule: Sequence[int]
+) -> dict[tuple[int, int], int]:
+    """The step of each recomputation, by its task and the task of the next first run."""
+    first, follower, steps = dependences.first_steps(schedule), None, {}
+    for step in reversed(range(len(schedule))):
+        if first[schedule[step]] == step:
+            follower = schedule[step]
+        elif follower is not None:
+            steps[schedule[step], follower] = step
+    return steps
+
+
+def _choose(
+    dependences: DependenceIndex,
+    schedule: Sequence[int],
+    budget: int,
+    freed: set[int],
+    offers: dict[int, set[int]],
+    backend: str,
+    limits: Limits,
+) -> Sequence[int]:
+    """Return a cheaper schedule that differs only in freed and offered steps, or else this one."""
+    model = Model()
     steps = []
     for at, task in enumerate(schedule):
         steps += [OptionalStep(other, model.new()) for other in sorted(offers.get(at, ()))]
         steps.append(OptionalStep(task, model.new() if at in freed else TRUE))
     encode_memory(model, dependences, steps, budget)
+    capped: dict[int, list[tuple[int, int]]] = {}
+    for task, runs in steps:
+        if dependences.tasks[task].max_runs:
+            capped.setdefault(task, []).append((runs, 1))
+    for task, terms in capped.items():
+        model.require_at_most(terms, int(dependences.tasks[task].most_runs))
     costs, _ = whole_costs([task.cost for task in dependences.tasks])
     model.objective = {step.runs: costs[step.task] for step in steps if step.runs != TRUE}
-    model.require_at_most(model.objective.items(), sum(costs[schedule[at]] for at in freed) - 1)
     limits.spent += _MOVES_PER_STEP * len(steps)
-    before = limits.spent
-    answer = solve(model, backend, limits, _ROUND_WORK)
-    easy = limits.spent - before < _ROUND_WORK / 2
-    size = min(size * 1.2, len(schedule)) if easy else max(size / 1.2, 4)
-    if answer.true is None:
-        return schedule, size
-    return [step.task for step in steps if step.runs in answer.true], size
+    cheaper = Goal(most=sum(costs[schedule[at]] for at in freed) - 1)
+    true = solve(model, backend, limits, _ROUND_WORK, cheaper).true
+    return schedule if true is None else [step.task for step in steps if step.runs in true]
 
 
 def encode_memory(
@@ -90,8 +151,11 @@ def encode_memory(
         certain += dependences.sizes[buffer] * ((literal == TRUE) - (held[buffer] == TRUE))
         held[buffer] = literal
 
-    for index, runs in reversed(steps):
+    first = dependences.first_steps([step.task for step in steps])
+    for at, (index, runs) in reversed(list(enumerate(steps))):
         task = dependences.tasks[index]
+        for buffer in task.drops if first[index] == at else ():
+            model.require_any(-held[buffer])
         for buffer in task.inputs:
             hold(buffer, model.implied_by_any(held[buffer], runs))
         for buffer in task.outputs:

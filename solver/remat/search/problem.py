@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from factfold.ir import UsageError
 
@@ -14,6 +14,8 @@ class Task:
 
     ``inputs`` and ``outputs`` number buffers; ``after`` and ``before`` number tasks. No run of
     this task may come until every task in ``after`` has run, nor once any task in ``before`` has.
+    It runs at most ``max_runs`` times. Its first run discards the buffers in ``drops``: a later
+    read of one needs a later copy.
     """
 
     cost: float
@@ -23,10 +25,17 @@ class Task:
     repeatable: bool = True
     after: Sequence[int] = ()
     before: Sequence[int] = ()
+    max_runs: int | None = None
+    drops: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        for name in ("inputs", "outputs", "after", "before"):
+        for name in ("inputs", "outputs", "after", "before", "drops"):
             object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
+
+    @property
+    def most_runs(self) -> float:
+        """How often it may run, for either reason."""
+        return (self.max_runs or math.inf) if self.repeatable else 1
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -50,12 +59,19 @@ class Problem:
         for index, task in enumerate(self.tasks):
             _check_numbers(index, task, len(self.tasks))
             _link_buffers(index, task, producers)
+            _check_drops(index, task, producers)
         object.__setattr__(self, "producers", tuple(producers))
 
     @property
     def base_cost(self) -> float:
         """The cost of running each task once."""
         return sum(task.cost for task in self.tasks)
+
+    def without_drops(self) -> "Problem":
+        """Return the problem in which no discard is forced, whose reference order is valid."""
+        if not any(task.drops for task in self.tasks):
+            return self
+        return Problem((replace(task, drops=()) for task in self.tasks), self.sizes)
 
     def __repr__(self) -> str:
         return f"Problem({len(self.tasks)} tasks, {len(self.sizes)} buffers)"
@@ -75,6 +91,20 @@ def _check_numbers(index: int, task: Task, task_count: int) -> None:
         raise UsageError(f"task {index} has after={task.after}: name only earlier tasks there")
     if not all(index < other < task_count for other in task.before):
         raise UsageError(f"task {index} has before={task.before}: name only later tasks there")
+    if task.max_runs is not None and task.max_runs < 1:
+        raise UsageError(f"task {index} has max_runs={task.max_runs}: every task runs once or more")
+
+
+def _check_drops(index: int, task: Task, producers: list[int]) -> None:
+    if not task.drops:
+        return
+    done = {index, *task.after, *(producers[buffer] for buffer in task.inputs)}
+    for buffer in task.drops:
+        if not 0 <= buffer < len(producers) or producers[buffer] not in done:
+            raise UsageError(
+                f"task {index} drops buffer {buffer}, but does not wait for its maker: "
+                "name that task in after"
+            )
 
 
 def _link_buffers(index: int, task: Task, producers: list[int]) -> None:

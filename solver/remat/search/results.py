@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from factfold.ir import NotFoundError, format_bytes
 
@@ -39,12 +39,25 @@ class Bound:
         return self.extra == math.inf
 
 
+class Improvement(NamedTuple):
+    """A schedule that was the best so far, and the stage of the search that found it.
+
+    ``stage`` is "start", "sublinear", "greedy" or "annealing", or one of the solver's:
+    "neighbourhood", "relaxation" and "encoding".
+    """
+
+    stage: str
+    peak: int
+    overhead: float
+
+
 @dataclass(frozen=True)
 class Solution:
     """A schedule that has passed the simulator, and how far from the best it can be.
 
     ``extra`` is the cost beyond running each task once, and no schedule within the budget pays
-    less than ``bound``. No schedule at all has a peak below ``peak_bound``.
+    less than ``bound``. No schedule at all has a peak below ``peak_bound``. ``covered`` describes
+    the families of schedules in which a solver has proved that none is cheaper.
     """
 
     schedule: tuple[int, ...] = field(repr=False)
@@ -54,6 +67,8 @@ class Solution:
     bound: float
     peak_bound: int
     stop_reason: StopReason
+    improvements: tuple[Improvement, ...] = field(default=(), repr=False, compare=False)
+    covered: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def optimal(self) -> bool:
@@ -101,14 +116,14 @@ class BudgetError(NotFoundError):
         if len(self.buffers) > len(shown):
             values += f" and {len(self.buffers) - len(shown)} more"
         values = values or "its workspace"
-        smallest = f"The smallest peak found is {_exactly(self.smallest_peak)}"
+        smallest = f"The smallest peak found is {exact_bytes(self.smallest_peak)}"
         if self.proved:
             return (
-                f"no plan fits in {_exactly(self.budget)}, and this is proved: step {step} "
+                f"no plan fits in {exact_bytes(self.budget)}, and this is proved: step {step} "
                 f"needs room for {values}. {smallest}: raise the budget to that"
             )
         return (
-            f"found no plan that fits in {_exactly(self.budget)}, though it is not proved "
+            f"found no plan that fits in {exact_bytes(self.budget)}, though it is not proved "
             f"impossible. {smallest}, at step {step} with {values}: raise the budget to that, "
             "or search for longer"
         )
@@ -120,7 +135,18 @@ class BudgetError(NotFoundError):
         return f"BudgetError({self.describe()!r})"
 
 
-def _exactly(count: int) -> str:
+class NoScheduleError(BudgetError):
+    """No schedule was found that makes the forced discards, whatever its peak."""
+
+    def describe(
+        self, task_names: Sequence[str] | None = None, buffer_names: Sequence[str] | None = None
+    ) -> str:
+        step = repr(task_names[self.task]) if task_names else f"task {self.task}"
+        verdict = "no schedule exists" if self.proved else "found no schedule"
+        return f"{verdict}, at any budget: a discard needs {step} to run when it may not"
+
+
+def exact_bytes(count: int) -> str:
     return f"{count} B" if count < 1024 else f"{format_bytes(count)} ({count} bytes)"
 
 

@@ -13,7 +13,7 @@ from .problem import Problem
 class ScheduleError(UsageError):
     """A schedule that breaks a rule: ``task`` is at fault at ``step``, through task ``other``.
 
-    ``rule`` is "unknown", "input", "after", "before", "repeat" or "missing".
+    ``rule`` is "unknown", "input", "after", "before", "repeat", "runs", "drop" or "missing".
     """
 
     def __init__(self, rule: str, step: int, task: int, other: int | None = None) -> None:
@@ -34,6 +34,8 @@ class ScheduleError(UsageError):
             "after": f"{task} must wait for {other}, which has not run",
             "before": f"{task} may not run once {other} has",
             "repeat": f"{task} may run only once",
+            "runs": f"{task} runs more often than it may",
+            "drop": f"{task} reads a copy that is discarded at {other}",
             "missing": f"the schedule ends, but {task} has not run",
         }
         return f"step {self.step}: {faults[self.rule]}"
@@ -99,22 +101,31 @@ def simulate(problem: Problem, schedule: Sequence[int] | None = None) -> Usage:
 
 
 def _check_rules(problem: Problem, schedule: Sequence[int]) -> None:
-    done = [False] * len(problem.tasks)
+    done = [0] * len(problem.tasks)
+    dropped_by: dict[int, int] = {}
     for step, index in enumerate(schedule):
         if not hasattr(index, "__index__") or not 0 <= index < len(done):
             raise ScheduleError("unknown", step, index)
         task = problem.tasks[index]
         if done[index] and not task.repeatable:
             raise ScheduleError("repeat", step, index)
+        if done[index] == task.max_runs:
+            raise ScheduleError("runs", step, index)
         for buffer in task.inputs:
             if not done[problem.producers[buffer]]:
                 raise ScheduleError("input", step, index, problem.producers[buffer])
+            if buffer in dropped_by:
+                raise ScheduleError("drop", step, index, dropped_by[buffer])
         for other in task.after:
             if not done[other]:
                 raise ScheduleError("after", step, index, other)
         for other in task.before:
             if done[other]:
                 raise ScheduleError("before", step, index, other)
-        done[index] = True
+        for buffer in task.outputs if dropped_by else ():
+            dropped_by.pop(buffer, None)
+        for buffer in () if done[index] else task.drops:
+            dropped_by[buffer] = index
+        done[index] += 1
     if not all(done):
-        raise ScheduleError("missing", len(schedule), done.index(False))
+        raise ScheduleError("missing", len(schedule), done.index(0))

@@ -182,3 +182,27 @@ def chain(layers, width=100):
     for layer in reversed(range(layers - 1)):
         gradient = b.apply("mul", gradient, activations[layer + 1], name=f"g{layer}")
     return b.build(loss, gradient)
+
+
+def tiny(seed):
+    """A graph small enough for exhaustive search, with views, writes and two outputs to a node.
+
+    Return it with the names of the values that own a storage.
+    """
+    random, b = Random(seed), GraphBuilder("tiny")
+    pool, owners, count = [], [], random.randint(4, 7)
+    for index in range(count):
+        kind = random.choice(["new"] * 6 + ["two", "view", "write"]) if pool else "new"
+        if kind == "view":
+            pool.append(random.choice(pool)[::-1])
+        elif kind == "write":
+            pool.append(b.apply("mul_", random.choice(pool), right=2))
+        else:
+            reads = pool[-1:] + random.sample(pool, min(len(pool), 2 * index >= count))
+            kinds = [tensor_type([random.choice((1, 2, 5, 9))], "int8") for _ in range(2)]
+            cost = random.choice((0, 1, 1, 2, 3, 7))
+            made = b.opaque("f", reads, kinds[: 1 + (kind == "two")], name=f"n{index}", cost=cost)
+            pool += made
+            owners += (value.name for value in made)
+    b.opaque("f", [pool[-1], random.choice(pool[:2])], [], name="last", cost=1)
+    return b.build(), owners

@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+from dataclasses import replace
 from itertools import combinations
 
 from hypothesis import strategies as st
@@ -36,9 +37,22 @@ def random_problem(rng, count, rules=0.15):
     return Problem(tasks, sizes)
 
 
-def problems(least, most):
+def with_wishes(problem, rng):
+    """Cap the runs of some tasks, and force a discard or two."""
+    tasks = [replace(task, max_runs=rng.choice((None, None, 2, 2, 3))) for task in problem.tasks]
+    for buffer in rng.sample(range(len(problem.sizes)), min(len(problem.sizes), rng.randrange(3))):
+        maker = problem.producers[buffer]
+        at = rng.randrange(maker, len(tasks))
+        after = {*tasks[at].after, maker} - {at}
+        tasks[at] = replace(tasks[at], after=sorted(after), drops=(*tasks[at].drops, buffer))
+    return Problem(tasks, problem.sizes)
+
+
+def problems(least, most, wishes=False):
     def make(seed, count, rules):
-        return random_problem(random.Random(seed), count, rules)
+        rng = random.Random(seed)
+        problem = random_problem(rng, count, rules)
+        return with_wishes(problem, rng) if wishes else problem
 
     return st.builds(
         make, st.integers(0, 10**9), st.integers(least, most), st.sampled_from((0, 0.1, 0.3))
@@ -53,29 +67,32 @@ def training_chain(layers, size=1, cost=1):
 
 
 def cheapest(problem, budget, keep_order):
-    """The least cost of repeats within a budget, by Dijkstra over (tasks done, buffers held)."""
+    """The least cost of repeats within a budget, by Dijkstra over what has run and is held."""
     tasks, sizes = problem.tasks, problem.sizes
-    queue, seen = [(0, 0, ())], set()
+    queue, seen = [(0, 0, (), ())], set()
     while queue:
-        extra, minus_done, held = heapq.heappop(queue)
+        extra, minus_done, held, capped = heapq.heappop(queue)
         done = -minus_done
         if done == 2 ** len(tasks) - 1:
             return extra
-        if (done, held) in seen:
+        if (done, held, capped) in seen:
             continue
-        seen.add((done, held))
+        seen.add((done, held, capped))
         for fewer in combinations(held, len(held) - 1) if held else ():
-            heapq.heappush(queue, (extra, -done, fewer))
+            heapq.heappush(queue, (extra, -done, fewer, capped))
         for index, task in enumerate(tasks):
             again = done >> index & 1
             now = tuple(sorted({*held, *task.outputs}))
             if (
                 (task.repeatable or not again)
+                and capped.count(index) != task.max_runs
                 and (again or not keep_order or done == 2**index - 1)
                 and set(task.inputs) <= set(held)
                 and all(done >> other & 1 for other in task.after)
                 and not any(done >> other & 1 for other in task.before)
                 and sum(sizes[b] for b in now) + task.workspace <= budget
             ):
-                heapq.heappush(queue, (extra + again * task.cost, -(done | 1 << index), now))
+                left = tuple(b for b in now if again or b not in task.drops)
+                runs = tuple(sorted((*capped, index))) if task.max_runs else capped
+                heapq.heappush(queue, (extra + again * task.cost, -(done | 1 << index), left, runs))
     return math.inf

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from factfold.solver import ScheduleError, simulate
 from factfold.solver.limits import Limits
-from factfold.solver.remat.search.booleans import TRUE, Model, solve, whole_costs
+from factfold.solver.remat.search.backends import solve
+from factfold.solver.remat.search.booleans import TRUE, Model, whole_costs
 from factfold.solver.remat.search.dependences import DependenceIndex
 from factfold.solver.remat.search.greedy import STYLES, greedy, prune
 from factfold.solver.remat.search.loading import KERNEL
@@ -59,7 +60,7 @@ def test_the_kernel_keeps_every_rule_and_its_running_totals_are_exact(
     problem, share, keep_order, seed
 ):
     sweeps = KERNEL.get(lambda: False)
-    from factfold.solver.remat.search.kernel.state import Struct
+    from factfold.solver.remat.search.kernel import Struct
 
     dependences, budget = DependenceIndex(problem, keep_order), int(simulate(problem).peak * share)
     state = Struct(dependences, range(len(problem.tasks)), budget, seed)

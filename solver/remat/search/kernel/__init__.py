@@ -1,1 +1,0 @@
-"""The compiled part of annealing. Importing `compiled` loads numba, so do it on first use."""

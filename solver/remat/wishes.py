@@ -1,0 +1,167 @@
+"""What a user asks of a plan beside its budget, and what that does to the numeric problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from numbers import Integral
+from typing import NamedTuple
+
+from factfold.ir import GraphError, UsageError, Value
+
+from .model import MemoryModel
+from .search.dependences import DependenceIndex
+from .search.problem import Problem
+
+Names = Iterable[str | Value] | Mapping[str, Iterable[str | Value]]
+"""Nodes or values; or groups of them by label, each group being one wish."""
+
+RunCaps = int | Mapping[str, int] | None
+
+
+class Drop(NamedTuple):
+    """A buffer is discarded when the task ``point`` first runs, between two others' first runs."""
+
+    buffer: int
+    point: int
+    earlier: int
+    later: int | None
+
+    @property
+    def orders(self) -> list[tuple[int, int]]:
+        pairs = ((self.earlier, self.point), (self.point, self.later))
+        return [(first, then) for first, then in pairs if then is not None and first != then]
+
+
+@dataclass(frozen=True)
+class Wish:
+    """One item of ``keep``, ``discard`` or ``max_runs``, in terms of tasks and buffers."""
+
+    label: str
+    caps: Mapping[int, int] = field(default_factory=dict)
+    drops: Sequence[Drop] = ()
+
+
+def read_wishes(
+    model: MemoryModel, keep: Names = (), discard: Names = (), max_runs: RunCaps = None
+) -> tuple[Wish, ...]:
+    """Check the options against a graph, and return one wish for each item."""
+    reader = _Reader(model)
+    wishes = [
+        Wish(f"keep {label!r}", reader.caps("keep", names, 1))
+        for label, names in _groups("keep", keep)
+    ]
+    wishes += (
+        Wish(f"discard {label!r}", drops=[drop for name in names for drop in reader.drops(name)])
+        for label, names in _groups("discard", discard)
+    )
+    if isinstance(max_runs, Mapping):
+        for name, given in max_runs.items():
+            most, label = check_cap(given), _name("max_runs", name)
+            wishes.append(
+                Wish(f"max_runs {most} for {label!r}", reader.caps("max_runs", [name], most))
+            )
+    elif max_runs is not None:
+        most = check_cap(max_runs)
+        wishes.append(Wish(f"max_runs {most}", dict.fromkeys(range(len(model.tasks)), most)))
+    return tuple({wish.label: wish for wish in wishes}.values())
+
+
+def granting(problem: Problem, wishes: Sequence[Wish]) -> Problem:
+    """Return the problem whose schedules are those that keep the wishes."""
+    if not wishes:
+        return problem
+    tasks = list(problem.tasks)
+    for wish in wishes:
+        for index, most in wish.caps.items():
+            if most < tasks[index].most_runs:
+                cap = None if most == 1 else most
+                tasks[index] = replace(tasks[index], repeatable=most > 1, max_runs=cap)
+        for drop in wish.drops:
+            for first, then in drop.orders:
+                tasks[then] = replace(tasks[then], after=(*tasks[then].after, first))
+            task, maker = tasks[drop.point], {problem.producers[drop.buffer]} - {drop.point}
+            tasks[drop.point] = replace(
+                task, after=(*task.after, *maker), drops=(*task.drops, drop.buffer)
+            )
+    return Problem(tasks, problem.sizes)
+
+
+def check_cap(most: object) -> int:
+    if not isinstance(most, Integral) or isinstance(most, bool) or int(most) < 1:
+        raise UsageError(
+            f"max_runs counts the first run too, so it is a whole number from 1 up, not {most!r}"
+        )
+    return int(most)
+
+
+def _groups(option: str, given: Names | None) -> Iterator[tuple[str, Iterable[str | Value]]]:
+    if isinstance(given, Mapping):
+        yield from ((label, _listed(option, names)) for label, names in given.items())
+    elif given is not None:
+        yield from ((_name(option, name), [name]) for name in _listed(option, given))
+
+
+def _listed(option: str, names: Iterable[str | Value]) -> Iterable[str | Value]:
+    if isinstance(names, str | Value) or not isinstance(names, Iterable):
+        raise UsageError(f"{option} takes a list of names, such as ['a'], not {names!r}")
+    # A set's order changes from run to run, and the plan must not.
+    return sorted(names, key=str) if isinstance(names, set | frozenset) else names
+
+
+def _name(option: str, ref: object) -> str:
+    if not isinstance(ref, str | Value):
+        raise UsageError(f"{option} names nodes or values, and {ref!r} is neither")
+    return ref if isinstance(ref, str) else ref.name
+
+
+class _Reader:
+    def __init__(self, model: MemoryModel) -> None:
+        self._model = model
+
+    def caps(self, option: str, names: Iterable[str | Value], most: int) -> dict[int, int]:
+        """A view is recomputed when its storage is, so a cap on it is one on that."""
+        tasks = []
+        for name in names:
+            task, buffers = self._find(option, name)
+            tasks += [task] if task is not None else []
+            tasks += (self._model.structure.producers[buffer] for buffer in buffers)
+        return dict.fromkeys(tasks, most)
+
+    def drops(self, name: str | Value) -> Iterator[Drop]:
+        _, buffers = self._find("discard", name)
+        if not buffers:
+            raise UsageError(
+                f"discard names {_name('discard', name)!r}, which holds none of the plan's memory: "
+                "inputs, constants and views of them belong to the caller"
+            )
+        for buffer in buffers:
+            maker, readers = self._index.producers[buffer], self._index.readers[buffer]
+            end = next((end for end in self._model.part_ends if end > maker), None)
+            if end is not None:
+                yield Drop(buffer, end, maker, next((r for r in readers if r > end), None))
+            elif readers:
+                gaps = pairwise((maker, *readers))
+                used, read = max(gaps, key=lambda gap: (gap[1] - gap[0], gap))
+                yield Drop(buffer, read - 1, used, read)
+
+    @cached_property
+    def _index(self) -> DependenceIndex:
+        return DependenceIndex(self._model.structure, keep_order=False)
+
+    def _find(self, option: str, ref: str | Value) -> tuple[int | None, tuple[int, ...]]:
+        name = _name(option, ref)
+        if isinstance(ref, Value):
+            self._model.graph.value(ref)
+        if (found := self._model.locate(name)) is not None:
+            return found
+        try:
+            self._model.graph.value(name)
+        except GraphError as error:
+            raise UsageError(f"{option}: {error}") from None
+        raise UsageError(
+            f"{option} names {name!r}, which is inside a block: a plan runs an if or a loop as "
+            "one step, so name that"
+        )
