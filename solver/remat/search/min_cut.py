@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ...limits import Limits
 from .dependences import MOST_BYTES, DependenceIndex
 from .simulator import simulate
@@ -44,6 +42,8 @@ class _Network:
     """A cut puts the finished tasks on the source's side, and costs the buffers that cross it."""
 
     def __init__(self, dependences: DependenceIndex) -> None:
+        import numpy as np
+
         self._dependences, count = dependences, len(dependences.tasks)
         self._source = count + len(dependences.sizes)
         # Coarse units keep the sum of the uncuttable arcs within 64 bits.
