@@ -1,10 +1,12 @@
 """Reading files as people save them, and writing them atomically."""
 
 import codecs
+import gzip
 import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,13 +29,22 @@ _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?://|#)[^\n]*|/\*.*?(
 
 
 def read_text(path: PathLike) -> str:
-    """Return a UTF-8 or UTF-16 file's text, without a byte-order mark and with LF line ends."""
+    """Return a UTF-8 or UTF-16 file's text, without a byte-order mark and with LF line ends.
+
+    A file whose name ends in ``.gz`` is gzipped, here and in ``write_text``.
+    """
     try:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise LimitError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES} bytes")
-        data = Path(path).read_bytes()
-    except (OSError, ValueError, TypeError) as error:
-        raise FileError(f"{path}: cannot read it: {getattr(error, 'strerror', error)}") from error
+        size, data = Path(path).stat().st_size, b""
+        if Path(path).suffix == ".gz":
+            with gzip.open(path) as stream:
+                size = len(data := stream.read(MAX_FILE_BYTES + 1))
+        elif size <= MAX_FILE_BYTES:
+            data = Path(path).read_bytes()
+    except (OSError, ValueError, TypeError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"{path}: cannot read it: {reason}") from error
+    if size > MAX_FILE_BYTES:
+        raise LimitError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES} bytes")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -55,8 +66,9 @@ def write_text(path: PathLike, text: str) -> None:
             given.write_text(text, encoding="utf-8")
             return
         try:
-            with draft.open("x", encoding="utf-8", newline="\n") as stream:
-                stream.write(text)
+            with draft.open("xb") as stream:
+                data = text.encode()
+                stream.write(gzip.compress(data, mtime=0) if given.suffix == ".gz" else data)
                 stream.flush()
                 os.fsync(stream.fileno())
             if target.is_file():

@@ -1,12 +1,13 @@
 """Lay out the benchmarks' third-party data from clones of its repositories.
 
 ``python -m scripts.lay_out_data CLONES DATA``, where CLONES holds any of the folders ``caviar``,
-``moccasin`` and ``minimalloc``. docs/benchmarks.md gives their addresses.
+``moccasin``, ``minimalloc`` and ``extraction-gym``. docs/benchmarks.md gives their addresses.
 """
 
 import argparse
 import csv
 import graphlib
+import gzip
 import json
 import operator
 import shutil
@@ -15,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import z3
+
+from benchmarks.extraction import references
 
 _QUERIES = {
     "evaluation": "evaluation.csv",
@@ -121,6 +124,13 @@ def minimalloc(clone: Path, data: Path) -> None:
         shutil.copy(source, _folder(data / "minimalloc"))
 
 
+def extraction_gym(clone: Path, data: Path) -> None:
+    for name, reference in references().items():
+        source = (clone / reference.origin).read_bytes()
+        contents = gzip.compress(source) if name.endswith(".gz") else source
+        (_folder(data / "egraphs") / name).write_bytes(contents)
+
+
 def _folder(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     return path
@@ -132,7 +142,7 @@ def main() -> None:
     parser.add_argument("clones", type=Path)
     parser.add_argument("data", type=Path)
     options = parser.parse_args()
-    for convert in (minimalloc, moccasin, caviar):
+    for convert in (extraction_gym, minimalloc, moccasin, caviar):
         clone = options.clones / convert.__name__.replace("_", "-")
         if clone.is_dir():
             convert(clone, options.data)

@@ -15,7 +15,8 @@ _NOTE = "<!-- Written by `python -m scripts.write_reference`; edit the code, not
 _SUBJECTS = {
     "Terms": ("ir.terms",),
     "Proving": ("solver.prover", "solver.verdicts"),
-    "Simplifying": ("rewrite.simplifier", "rewrite.rules", "rewrite.egraph"),
+    "Simplifying": ("rewrite.simplifier", "rewrite.rules"),
+    "E-graphs": ("rewrite.egraph", "solver.extraction"),
     "Specialization": ("ir.funcs", "rewrite.specialization"),
     "Halide statements": ("ir.statements", "solver.accesses"),
     "Graphs": ("ir.graphs",),

@@ -14,6 +14,8 @@ from .alias.db import AliasDb
 from .alias.intersection import overlap
 from .alias.moves import Move
 from .alias.views import Overlap, View
+from .extraction.api import Extraction, extract
+from .extraction.problem import ExtractionProblem, load_egraph
 from .limits import Limits, StopReason
 from .packing.api import pack
 from .packing.buffer import Buffer, Gap, Rectangle
