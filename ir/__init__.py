@@ -204,6 +204,7 @@ from .terms import (
     compile_terms,
     conjuncts,
     const,
+    declared_sorts,
     define_intrinsic,
     divide_end,
     evaluate,

@@ -14,6 +14,7 @@ from .passes.rematerialize import apply_plan
 from .passes.rewritten import Change, Pass, Rewritten
 from .passes.simplify import simplify_graph
 from .passes.tile import tile
+from .rules.files import RuleEntry, load_rules, read_entries
 from .rules.rule import Rule, RuleError, RuleSet, parse_rules
 from .rules.shipped import shipped_rules
 from .simplifier.api import ContradictionError, explain, simplify
@@ -30,3 +31,5 @@ from .tiling.regions import TileIndex, TileRegion
 from .tiling.tiler import Tiler, Trial, Variant
 from .tiling.writer import NodeList, TileWriter, summing_dtype
 from .verification import verify
+from .workbench.audit import RuleAudit, RuleVerdict, audit_rules, verdicts_on
+from .workbench.progress import with_progress

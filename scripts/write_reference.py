@@ -17,6 +17,7 @@ _SUBJECTS = {
     "Proving": ("solver.prover", "solver.verdicts"),
     "Simplifying": ("rewrite.simplifier", "rewrite.rules"),
     "E-graphs": ("rewrite.egraph", "solver.extraction"),
+    "The rule workbench": ("rewrite.workbench",),
     "Specialization": ("ir.funcs", "rewrite.specialization"),
     "Halide statements": ("ir.statements", "solver.accesses"),
     "Graphs": ("ir.graphs",),

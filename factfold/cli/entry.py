@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from factfold.ir import FactfoldError, NotFoundError
 
-from . import expressions, programs
+from . import expressions, programs, rules
 from .output import Exit, complain
 
 
@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     command("demo", programs.demo, "take one training step through every stage")
     _prove_options(command("prove", expressions.prove_command, "prove or refute claims"))
     _simplify_options(command("simplify", expressions.simplify_command, "simplify expressions"))
+    _verify_options(command("verify", rules.verify_command, "prove or refute rewrite rules"))
     _specialize_options(
         command("specialize", programs.specialize, "simplify Funcs' specializations")
     )
@@ -105,6 +106,25 @@ def _simplify_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--effort", choices=["fast", "normal", "thorough"], default="normal")
     parser.add_argument("--explain", action="store_true", help="show each step and its reason")
     parser.add_argument("--wrapping", action="store_true", help="keep machine arithmetic's values")
+
+
+def _verify_options(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("rule", nargs="?", help="such as 'halves: x/2*2 => x if x %% 2 == 0'")
+    source.add_argument(
+        "--file",
+        help="one rule a line, or a table with the columns pattern, result, [id], [guard], [types]",
+    )
+    parser.add_argument(
+        "--types", default="", help="the types of each rule that lists none, such as int32,uint8"
+    )
+    parser.add_argument("--only", default="", metavar="TYPES", help="leave out the other types")
+    parser.add_argument("--wrapping", action="store_true", help="let int32 and int64 wrap too")
+    parser.add_argument("--real-algebra", action="store_true", help="treat floats as real numbers")
+    parser.add_argument("--time-limit", type=float, metavar="S", help="seconds for a rule's type")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="processes; by default one a core for a large file"
+    )
 
 
 def _specialize_options(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +24,7 @@ from factfold.ir import (
 from factfold.rewrite import explain, simplify
 from factfold.solver import prove
 
-from .output import Exit, complain, show
+from .output import Exit, complain, point_for_json, show
 
 _EXITS = {"refuted": Exit.NOT_FOUND, "unknown": Exit.NOT_FOUND, "error": Exit.BAD_INPUT}
 
@@ -58,11 +57,10 @@ def prove_command(options: Namespace) -> Exit:
             work_limit=options.work_limit,
             time_limit=options.time_limit,
         )
-        point = proof.counterexample
         fields = {
             "tier": proof.tier,
             "reason": proof.reason,
-            "counterexample": point and {name: _for_json(value) for name, value in point.items()},
+            "counterexample": point_for_json(proof.counterexample),
             "contradictory": proof.contradictory,
         }
         return _Answer(proof.status, str(proof), dict(fields))
@@ -81,10 +79,6 @@ def simplify_command(options: Namespace) -> Exit:
         return _Answer("simplified", str(story or result), fields)
 
     return _run(options, solve)
-
-
-def _for_json(value: float) -> float | str:
-    return value if math.isfinite(value) else str(value)
 
 
 def _run(options: Namespace, solve: _Solve) -> Exit:

@@ -1,7 +1,9 @@
 """What every command shares: exit statuses and printing."""
 
 import json
+import math
 import sys
+from collections.abc import Mapping
 from enum import IntEnum
 
 
@@ -17,6 +19,13 @@ class Exit(IntEnum):
 def show(as_json: bool, text: object, fields: object) -> None:
     """Print a result as JSON or as text."""
     print(json.dumps(fields, allow_nan=False) if as_json else text)
+
+
+def point_for_json(point: Mapping[str, float] | None) -> dict[str, float | str] | None:
+    """JSON has no NaN or infinity, so those become text."""
+    if point is None:
+        return None
+    return {name: value if math.isfinite(value) else str(value) for name, value in point.items()}
 
 
 def complain(message: object) -> None:

@@ -5,6 +5,7 @@ from . import (  # noqa: F401 (they register their pages)
     expression_pages,
     graph_pages,
     plan_pages,
+    rule_pages,
 )
 from .diagrams import to_dot
 from .latex import to_latex

@@ -27,14 +27,18 @@ from factfold.ir import (
     free_variables,
     inline_lets,
     is_sympy,
+    postorder,
     reinterpret,
     sorts_of,
     strip_comments,
     var,
 )
 
+from .markers import read_guard, without_fold
+
 _BOOLEANS = dict.fromkeys("pqr", Sort.BOOL)
-_NAME = re.compile(r"[\w.-]+")
+_NAME = re.compile(r"[\w./-]+(?::\d+)*")  # It may be a file and a line.
+_LABEL = re.compile(rf"\s*({_NAME.pattern})\s*:")
 _ARROW, _IF = "=>", re.compile(r"\sif\s")
 
 
@@ -49,7 +53,8 @@ class Rule(Displayable):
     Each part is a term, text or SymPy. A variable matches any term of its type, but one named
     ``c0``, ``c1``, ... matches only a constant. In text, ``p``, ``q`` and ``r`` are boolean and
     other bare names are int32. With ``sorts``, the rule holds with each of those types in the
-    place of int32; without, only as it is written.
+    place of int32; without, only as it is written. Text may use Halide's ``fold(...)`` and
+    ``can_prove(...)``.
 
     >>> print(Rule("small-remainder", "x % n", "x", when="0 <= x && x < n"))
     small-remainder: (x % n) => x if ((0 <= x) && (x < n))
@@ -83,7 +88,7 @@ class Rule(Displayable):
 
     def parts_for(self, sort: Sort) -> tuple[Term, Term, Term]:
         """Return the pattern, result and guard with ``sort`` in the place of int32."""
-        pattern, result, when = (_retype(t, sort) for t in (self.pattern, self.result, self.when))
+        pattern, result, when = (retype(t, sort) for t in (self.pattern, self.result, self.when))
         if pattern.sort is not result.sort:
             raise RuleError(f"its pattern is {pattern.sort}, but its result is {result.sort}")
         return pattern, result, when
@@ -122,6 +127,8 @@ def _read_parts(pattern: TermLike, result: TermLike, when: TermLike) -> dict[str
         raise RuleError(f"its pattern {left} has no operator; write one such as x*2")
     known = sorts_of(left)
     default = Sort.INT32 if left.sort is Sort.BOOL else left.sort
+    result = without_fold(result, known) if isinstance(result, str) else result
+    when = read_guard(when, known) if isinstance(when, str) else when
     right = inline_lets(as_term(result, sorts=known, default=default))
     if left.sort.is_float and right.op is Op.CONST and right.sort is not Sort.BOOL:
         right = const(right.payload, left.sort)
@@ -142,7 +149,9 @@ def _has_prefix(text: object, name: str) -> bool:
     return re.search(rf"\(\s*(?:u?int|float)\d+\s*\)\s*{name}\b", str(text)) is not None
 
 
-def _retype(term: Term, sort: Sort) -> Term:
+def retype(term: Term, sort: Sort) -> Term:
+    """Return the term with ``sort`` in the place of int32."""
+
     def visit(node: Term, args: list[Term]) -> Term:
         own = sort if node.sort is Sort.INT32 else node.sort
         if node.op is Op.VAR:
@@ -170,20 +179,28 @@ def parse_rules(text: str, *, sorts: Iterable[Sort | str] | Sort | str = ()) -> 
         raise RuleError(f"parse_rules needs text, not {type(text).__name__}")
     listed = sorts if isinstance(sorts, Sort | str) else tuple(sorts)
     rules = []
-    lines = [line.partition("#")[0] for line in text.removeprefix("\ufeff").splitlines()]
-    for number, line in enumerate(strip_comments(lines, "<rules>"), 1):
-        if line := line.strip():
-            name, _, body = line.partition(":")
-            pattern, arrow, rest = body.partition(_ARROW)
-            if not arrow:
-                raise RuleError(f"line {number}: write 'name: pattern => result', not {line!r}")
-            result, *guard = _IF.split(rest, maxsplit=1)
-            try:
-                when = guard[0] if guard else True
-                rules.append(Rule(name.strip(), pattern, result, when=when, sorts=listed))
-            except RuleError as error:
-                raise RuleError(f"line {number}: {error}") from None
+    for number, line in rule_lines(text.removeprefix("\ufeff").splitlines(), "<rules>"):
+        try:
+            rules.append(read_line(line, listed))
+        except RuleError as error:
+            raise RuleError(f"line {number}: {error}") from None
     return RuleSet(*rules)
+
+
+def rule_lines(lines: Iterable[str], source: str) -> list[tuple[int, str]]:
+    """Return the numbered lines that hold more than a comment, without their comments."""
+    bare = strip_comments([line.partition("#")[0] for line in lines], source)
+    return [(number, text) for number, line in enumerate(bare, 1) if (text := line.strip())]
+
+
+def read_line(line: str, sorts: Iterable[Sort | str] | Sort | str) -> Rule:
+    label = _LABEL.match(line)
+    name, body = (label[1], line[label.end() :]) if label else line.partition(":")[::2]
+    pattern, arrow, rest = body.partition(_ARROW)
+    if not arrow:
+        raise RuleError(f"write 'name: pattern => result', not {line!r}")
+    result, *guard = _IF.split(rest, maxsplit=1)
+    return Rule(name.strip(), pattern, result, when=guard[0] if guard else True, sorts=sorts)
 
 
 _parsed = lru_cache(maxsize=4096)(parse_rules)
@@ -229,6 +246,28 @@ class RuleSet(Displayable):
     def __str__(self) -> str:
         return "\n".join(map(str, self.rules))
 
+    def __hash__(self) -> int:
+        if "_hash" not in vars(self):  # Each call of simplify looks its rules up.
+            vars(self)["_hash"] = hash(self.rules)
+        return int(vars(self)["_hash"])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"rules": self.rules}
+
     def __repr__(self) -> str:
         names = [rule.name for rule in self.rules[:6]] + ["..."] * (len(self) > 6)
         return f"RuleSet({len(self)} rules: {', '.join(names)})"
+
+
+def one_rule(rule: Rule | str, caller: str, advice: str = "call it for each") -> Rule:
+    """Return the rule that an entry point was given, as a ``Rule`` or as text."""
+    rules = RuleSet(rule).rules
+    if len(rules) != 1:
+        raise RuleError(f"{caller} takes one rule, not {len(rules)}: {advice}")
+    return rules[0]
+
+
+def written_sort(rule: Rule) -> Sort:
+    """Return the type that a rule without ``sorts`` is about: bool only if it has no other."""
+    sorts = [node.sort for node in postorder(rule.pattern) if node.sort is not Sort.BOOL]
+    return Sort.INT32 if Sort.INT32 in sorts else next(iter(sorts), Sort.BOOL)

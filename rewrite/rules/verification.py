@@ -1,12 +1,15 @@
 """Proving rules."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from factfold.ir import Op, Sort, Term, apply, const, reinterpret
-from factfold.solver import Facts, Proof, prove
+from factfold.solver import Facts, Limits, Proof, minimize
 
 from .matching import claimed_sorts
-from .rule import Rule, RuleError, RuleSet
+from .rule import Rule, RuleError, one_rule
+
+_CONFIRMATION_WORK = 200_000  # Z3 often cannot follow a nonlinear proof, however long it takes.
 
 
 def same_value(left: Term, right: Term) -> Term:
@@ -21,6 +24,39 @@ def same_value(left: Term, right: Term) -> Term:
     return apply(Op.EQ, *is_nan) & same_bits
 
 
+def obligation(
+    rule: Rule, sort: Sort, wrapping: bool = False, real_algebra: bool = False
+) -> tuple[Term, Facts]:
+    """Return what a rule claims at one type, and its guard as the facts."""
+    pattern, result, when = rule.parts_for(sort)
+    claim = apply(Op.EQ, pattern, result) if real_algebra else same_value(pattern, result)
+    given = () if when is const(True) else when
+    return claim, Facts(given, wrapping=wrapping, real_algebra=real_algebra)
+
+
+def verify_at(
+    rule: Rule, sort: Sort, wrapping: bool, real_algebra: bool, time_limit: float | None
+) -> Proof:
+    """Decide a rule at one type. Z3 checks a cheap tier's proof, and a counterexample is shrunk."""
+    claim, facts = obligation(rule, sort, wrapping, real_algebra)
+    limits = Limits.start(time_limit)
+    proof = facts.prove(claim, work_limit=0)
+    if proof.status != "refuted":
+        work = _CONFIRMATION_WORK if proof else None
+        proof = facts.prove(claim, check=True, work_limit=work, time_limit=limits.time_limit)
+    return minimize(proof, facts) if proof.counterexample else proof
+
+
+def decisive(proofs: Iterable[Proof]) -> Proof:
+    """Return the first proof that is refuted, else the first that is unknown, else the last."""
+    seen = []
+    for proof in proofs:
+        if proof.status == "refuted":
+            return proof
+        seen.append(proof)
+    return next((proof for proof in seen if not proof), seen[-1])
+
+
 def verify(
     rule: Rule | str,
     *,
@@ -28,42 +64,27 @@ def verify(
     real_algebra: bool = False,
     time_limit: float | None = None,
 ) -> Proof:
-    """Have Z3 prove a rule for every type that it claims.
+    """Prove a rule for every type that it claims, and return the ``decisive`` proof.
 
-    Returns the first proof that is refuted, else the first that is unknown, else the last. Its
-    ``claim`` shows the type. With ``wrapping``, int32 and int64 wrap as on a machine.
-    ``time_limit`` is in seconds for each type.
-
-    >>> verify("halves: x/2*2 => x").status
-    'refuted'
+    >>> verify("halves: x/2*2 => x").counterexample
+    {'x': 1}
     >>> verify("halves: x/2*2 => x if x % 2 == 0").status
     'proved'
     """
-    rules = RuleSet(rule).rules
-    if len(rules) != 1:
-        raise RuleError(f"verify takes one rule, not {len(rules)}: call it for each")
-    proofs = []
-    for sort in claimed_sorts(rules[0]):
-        pattern, result, when = rules[0].parts_for(sort)
-        given = () if when is const(True) else when
-        claim = pattern == result if real_algebra else same_value(pattern, result)
-        facts = Facts(given, wrapping=wrapping, real_algebra=real_algebra)
-        proofs.append(facts.prove(claim, check=True, time_limit=time_limit))
-        if proofs[-1].status == "refuted":
-            return proofs[-1]
-    return next((proof for proof in proofs if proof.status != "proved"), proofs[-1])
+    rule = one_rule(rule, "verify", "audit_rules takes several")
+    options = wrapping, real_algebra, time_limit
+    return decisive(verify_at(rule, sort, *options) for sort in claimed_sorts(rule))
 
 
 @lru_cache(maxsize=1 << 14)
 def require_proof(rule: Rule, wrapping: bool = False) -> None:
     """Raise RuleError unless the rule is proved."""
     for sort in claimed_sorts(rule):
-        pattern, result, when = rule.parts_for(sort)
-        given = () if when is const(True) else when
-        if not (proof := prove(same_value(pattern, result), given, wrapping=wrapping)):
+        claim, facts = obligation(rule, sort, wrapping)
+        if not (proof := facts.prove(claim)):
             break
-    if proof.counterexample is not None:
-        values = ", ".join(f"{name} = {value}" for name, value in proof.counterexample.items())
+    if (point := minimize(proof, facts).counterexample if not proof else None) is not None:
+        values = ", ".join(f"{name} = {value}" for name, value in point.items())
         raise RuleError(
             f"rule {rule.name!r} is wrong: {proof.claim} fails at {values or 'every point'}; "
             "correct it or add a guard, or pass it in trusted= to use it anyway"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import Any
+from functools import partial
 
 from factfold.ir import (
     Given,
@@ -15,13 +15,11 @@ from factfold.ir import (
     warn_if_python_bool,
 )
 
+from ..parallel import answer_each
 from .encoding import Encoding, representations
 from .facts import Facts, boolean
 from .results import Interval, Proof
 from .scope import Scope, scope_of, start_limits
-
-_MAX_CHUNK = 64
-_MIN_CHUNKS = 32
 
 
 def prove(
@@ -97,29 +95,8 @@ def prove_all(
         raise UsageError("prove_all takes a list of claims: for one claim, call prove")
     start_limits(work_limit, time_limit)
     facts = Facts(given, wrapping=wrapping, real_algebra=real_algebra)
-    options = {"check": check, "work_limit": work_limit, "time_limit": time_limit}
-    claims = list(claims)
-    if executor is None:
-        return _prove_chunk(claims, facts, options)
-    size = max(1, min(_MAX_CHUNK, len(claims) // _MIN_CHUNKS))
-    futures = []
-    try:
-        for start in range(0, len(claims), size):
-            futures.append(
-                executor.submit(_prove_chunk, _Chunk(claims[start : start + size]), facts, options)
-            )
-        return [proof for future in futures for proof in future.result()]
-    finally:
-        for future in futures:  # After Ctrl-C or an error, leave no work queued.
-            future.cancel()
-
-
-class _Chunk(list[TermLike]):
-    """Claims that Dask does not look into: it would search a plain list for keys and tasks."""
-
-
-def _prove_chunk(claims: list[TermLike], facts: Facts, options: dict[str, Any]) -> list[Proof]:
-    return [facts.prove(claim, **options) for claim in claims]
+    decide = partial(facts.prove, check=check, work_limit=work_limit, time_limit=time_limit)
+    return list(answer_each(decide, list(claims), executor))
 
 
 def bounds(expr: TermLike, given: Given = (), *, wrapping: bool = False) -> Interval:

@@ -1,0 +1,1 @@
+"""Tools for the authors of rules: auditing, repairing, tidying and synthesizing them."""
