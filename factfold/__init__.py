@@ -82,11 +82,14 @@ from factfold.ir import Displayable as _Displayable
 
 if _TYPE_CHECKING:
     from factfold.rewrite import (
+        Analysis,
         Change,
         ContradictionError,
         Effort,
+        EGraph,
         EGraphSnapshot,
         Explanation,
+        Language,
         MoveError,
         Rewritten,
         Rule,
@@ -205,6 +208,7 @@ if _TYPE_CHECKING:
 __all__ = [
     "AccessCheck",
     "AliasDb",
+    "Analysis",
     "Annotation",
     "Block",
     "Branching",
@@ -214,6 +218,7 @@ __all__ = [
     "ContradictionError",
     "DeadCode",
     "Definition",
+    "EGraph",
     "EGraphSnapshot",
     "Effort",
     "Element",
@@ -235,6 +240,7 @@ __all__ = [
     "HalideModule",
     "Improvement",
     "Interval",
+    "Language",
     "LargestFit",
     "LimitError",
     "Link",

@@ -3,7 +3,11 @@
 if __name__ != "factfold.rewrite":
     raise ImportError("import this layer as factfold.rewrite, so that no class exists twice")
 
-from .egraph.extraction import EGraphSnapshot
+from .egraph.analyses import Analysis
+from .egraph.api import EGraph
+from .egraph.eclasses import EGraphSnapshot
+from .egraph.explanations import Explanation, Step
+from .egraph.language import Language
 from .passes.cse import merge_equal
 from .passes.dce import remove_dead_code
 from .passes.functionalize import remove_mutation
@@ -17,9 +21,9 @@ from .passes.tile import tile
 from .rules.files import RuleEntry, load_rules, read_entries
 from .rules.rule import Rule, RuleError, RuleSet, parse_rules
 from .rules.shipped import shipped_rules
-from .simplifier.api import ContradictionError, explain, simplify
+from .rules.verification import ContradictionError
+from .simplifier.api import explain, simplify
 from .simplifier.effort import Effort
-from .simplifier.steps import Explanation, Step
 from .specialization.api import explain_specializations, simplify_specializations
 from .specialization.report import SpecializationChange, SpecializationReport
 from .tensors.rule import TensorInstance, TensorRule

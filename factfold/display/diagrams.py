@@ -7,7 +7,7 @@ from itertools import chain, islice
 import graphviz
 
 from factfold.ir import Graph, Node, Op, Term, UsageError, Value, postorder
-from factfold.rewrite import EGraphSnapshot, Explanation
+from factfold.rewrite import EGraph, EGraphSnapshot, Explanation
 from factfold.solver import AliasDb, MemoryDAG
 
 from ..runtime import MultiPart
@@ -20,7 +20,7 @@ _RED = "#cf222e"
 
 
 def to_dot(shown: object, *, limit: int | None = None) -> str:
-    """Return a Term, Graph, MultiPart, MemoryDAG, AliasDb or an Explanation's e-graph as DOT.
+    """Return a Term, Graph, MultiPart, MemoryDAG, AliasDb, EGraph or Explanation as DOT.
 
     With ``limit``, only that many nodes are drawn, and the caption says so.
 
@@ -51,7 +51,7 @@ def _label(*lines: object) -> str:
 def _draw(shown: object, dot: graphviz.Digraph, limit: int | None) -> int:
     """Add up to ``limit`` nodes to ``dot``, and return how many there are in all."""
     raise UsageError(
-        "to_dot takes a Term, Graph, MultiPart, MemoryDAG, AliasDb or Explanation, "
+        "to_dot takes a Term, Graph, MultiPart, MemoryDAG, AliasDb, EGraph or Explanation, "
         f"not {type(shown).__name__}"
     )
 
@@ -163,7 +163,7 @@ def _aliases(aliases: AliasDb, dot: graphviz.Digraph, limit: int | None) -> int:
 def _nearest_enodes(egraph: EGraphSnapshot) -> list[tuple[int, int]]:
     """Return (class, position) pairs: the cheapest term's, then the rest by distance from it."""
     order: dict[tuple[int, int], None] = {}
-    alternatives = [(egraph.root, 0)]
+    alternatives = [(root, 0) for root in (egraph.root, *egraph.other_roots)]
     for start in alternatives:
         pending = [start]
         for owner, position in pending:
@@ -184,17 +184,31 @@ def _egraph(egraph: EGraphSnapshot, dot: graphviz.Digraph, limit: int | None) ->
     dot.attr(compound="true", nodesep="0.15")
     for owner, positions in members.items():
         with dot.subgraph(name=f"cluster_{owner}") as cluster:
-            cluster.attr(label="result" * (owner == egraph.root), style="dashed,rounded")
+            is_root = owner == egraph.root or owner in egraph.other_roots
+            cluster.attr(label="root" * is_root, style="dashed,rounded")
             for position in positions:
                 label = _label(egraph.classes[owner][position].label)
                 fill = _SOURCE if position else _CHOSEN
                 cluster.node(f"c{owner}_{position}", label, fillcolor=fill, width="0.4")
         for position in positions:
-            for operand in egraph.classes[owner][position].operands:
+            operands = egraph.classes[owner][position].operands
+            for place, operand in enumerate(operands, 1):
                 if operand in members:
                     head = {} if operand == owner else {"lhead": f"cluster_{operand}"}
-                    dot.edge(f"c{owner}_{position}", f"c{operand}_0", **head)
+                    number = str(place) if len(operands) > 1 else None
+                    dot.edge(f"c{owner}_{position}", f"c{operand}_0", taillabel=number, **head)
+    with dot.subgraph(name="cluster_legend") as legend:
+        legend.attr(label=r"Legend\nA dashed box is an e-class.\nNumbers order the operands.")
+        legend.attr(style="solid", color="#d0d7de")
+        legend.node("legend_chosen", "cheapest of its e-class", fillcolor=_CHOSEN)
+        legend.node("legend_other", "an equal e-node", fillcolor=_SOURCE)
+        legend.edge("legend_chosen", "legend_other", style="invis")
     return len(reachable)
+
+
+@_draw.register
+def _live_egraph(egraph: EGraph, dot: graphviz.Digraph, limit: int | None) -> int:
+    return _egraph(egraph.snapshot(), dot, limit)
 
 
 @_draw.register

@@ -7,7 +7,15 @@ from typing import Any
 from markupsafe import Markup
 
 from factfold.ir import Branching, Func, Stage, const
-from factfold.rewrite import EGraphSnapshot, Explanation, Rule, RuleSet, SpecializationReport, Step
+from factfold.rewrite import (
+    EGraph,
+    EGraphSnapshot,
+    Explanation,
+    Rule,
+    RuleSet,
+    SpecializationReport,
+    Step,
+)
 from factfold.solver import Facts, Proof
 
 from .markup import (
@@ -103,8 +111,12 @@ def _egraph(egraph: EGraphSnapshot) -> Markup:
 
     size = f"{sum(map(len, egraph.classes)):,} nodes in {len(egraph.classes):,} classes"
     fallback = table(("class", "equal nodes"), range(len(egraph.classes)), cells)
-    title = heading("E-graph", f"of {size}; the cheapest of each class is green")
-    return stack(title, diagram(egraph, fallback, _MOST_DRAWN_ENODES))
+    return stack(heading("E-graph", f"of {size}"), diagram(egraph, fallback, _MOST_DRAWN_ENODES))
+
+
+@page.register
+def _live_egraph(egraph: EGraph) -> Markup:
+    return _egraph(egraph.snapshot()) if egraph.node_count else heading("An empty e-graph")
 
 
 def _body(body: object) -> Markup:

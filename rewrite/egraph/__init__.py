@@ -1,1 +1,1 @@
-"""Equality saturation on egglog: rules as its text, extraction and explanations."""
+"""Equality saturation on egglog: the public e-graph, its explanations and its analyses."""

@@ -1,20 +1,21 @@
 """Turning the equations that an e-graph applied into a chain of single rewrites."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from factfold.ir import Path, Term, postorder
+from factfold.ir import Path, Term, unseen
 
 from ..rules.rule import Rule
 
 
 class Equation(NamedTuple):
-    """Two equal terms: an instance of ``rule``, or two seeds if that is None."""
+    """Two equal terms, and why: the name of a rule, or whatever else made them so."""
 
     left: Term
     right: Term
-    rule: Rule | None
+    reason: str
+    rule: Rule | None = None
 
 
 class Rewrite(NamedTuple):
@@ -25,45 +26,69 @@ class Rewrite(NamedTuple):
     equation: Equation
 
 
-def chain(start: Term, goal: Term, equations: Sequence[Equation]) -> Iterator[Rewrite]:
-    """Yield the rewrites that lead from ``start`` to ``goal``, which the equations make equal."""
-    forest = _ProofForest([start, goal], equations)
-    pending: list[tuple[Path, Term, Term, Equation | None, bool]] = [((), start, goal, None, False)]
-    while pending:
-        path, old, new, equation, adjacent = pending.pop()
-        if equation is not None:
-            yield Rewrite(path, new, equation)
-        elif adjacent:  # One operator over operands that are equal in pairs.
-            pairs = list(enumerate(zip(old.args, new.args, strict=True)))
-            pending += [((*path, place), *pair, None, False) for place, pair in reversed(pairs)]
-        else:
-            pending += [(path, *edge, True) for edge in reversed(forest.route(old, new))]
+class ProofForest:
+    """Congruence closure that keeps one edge for each merge, after Nieuwenhuis and Oliveras.
 
+    It shares nothing with egglog, so each explanation also checks what egglog found.
+    """
 
-class _ProofForest:
-    """Congruence closure that keeps one edge for each merge, after Nieuwenhuis and Oliveras."""
-
-    def __init__(self, roots: Sequence[Term], equations: Sequence[Equation]) -> None:
-        sides = [side for equation in equations for side in (equation.left, equation.right)]
-        nodes = list(postorder(*roots, *sides))
-        self._classes = {node: [node] for node in nodes}
+    def __init__(self, equations: Sequence[Equation]) -> None:
+        self._classes: dict[Term, list[Term]] = {}
         self._edges: dict[Term, list[tuple[Term, Equation | None]]] = defaultdict(list)
         self._users: dict[Term, list[Term]] = defaultdict(list)
         self._signatures: dict[Hashable, Term] = {}
-        for node in nodes:
-            for arg in node.args:
-                self._users[arg].append(node)
-            self._congruent(node)
         for equation in equations:
-            self._merge(equation)
+            self._add(equation.left, equation.right)
+        for equation in equations:
+            self._merge(equation.left, equation.right, equation)
+
+    def chain(self, start: Term, goal: Term) -> Iterator[Rewrite]:
+        """Yield the rewrites that lead from ``start`` to ``goal``, which must be equal."""
+        self._add(start, goal)
+        pending: list[tuple[Path, Term, Term, Equation | None, bool]]
+        pending = [((), start, goal, None, False)]
+        while pending:
+            path, old, new, equation, adjacent = pending.pop()
+            if equation is not None:
+                yield Rewrite(path, new, equation)
+            elif adjacent:  # One operator over operands that are equal in pairs.
+                pairs = list(enumerate(zip(old.args, new.args, strict=True)))
+                pending += [((*path, place), *pair, None, False) for place, pair in reversed(pairs)]
+            else:
+                pending += [(path, *edge, True) for edge in reversed(self._route(old, new))]
+
+    def used(self, start: Term, goal: Term, done: set[tuple[Term, Term]]) -> Iterator[Equation]:
+        """Yield the equations in that chain, but not those between pairs that are ``done``.
+
+        Unlike the chain, this takes a time that sharing cannot make exponential.
+        """
+        self._add(start, goal)
+        pending = [(start, goal)]
+        for pair in pending:
+            if pair not in done:
+                done.update([pair, pair[::-1]])
+                for old, new, equation in self._route(*pair):
+                    if equation is None:
+                        pending += zip(old.args, new.args, strict=True)
+                    else:
+                        yield equation
+
+    def _add(self, *terms: Term) -> None:
+        for term in terms:
+            for node in () if term in self._classes else unseen(term, self._classes):
+                self._classes[node] = [node]
+                for arg in node.args:
+                    self._users[arg].append(node)
+                self._merge(node, self._congruent(node), None)
 
     def _congruent(self, node: Term) -> Term:
         """Return the first node seen with this operator over the same classes."""
         operands = (id(self._classes[arg][0]) for arg in node.args)
-        return self._signatures.setdefault((node.op, node.sort, node.payload, *operands), node)
+        key = (node.op, node.sort, node.payload, *operands) if node.args else node
+        return self._signatures.setdefault(key, node)
 
-    def _merge(self, first: Equation) -> None:
-        pending: list[tuple[Term, Term, Equation | None]] = [(first.left, first.right, first)]
+    def _merge(self, first: Term, second: Term, reason: Equation | None) -> None:
+        pending = [(first, second, reason)]
         while pending:
             left, right, equation = pending.pop()
             small, large = sorted((self._classes[left], self._classes[right]), key=len)
@@ -76,12 +101,13 @@ class _ProofForest:
             users = (user for member in small for user in self._users[member])
             pending += [(user, self._congruent(user), None) for user in users]
 
-    def route(self, start: Term, goal: Term) -> list[tuple[Term, Term, Equation | None]]:
+    def _route(self, start: Term, goal: Term) -> list[tuple[Term, Term, Equation | None]]:
         """Return the one path of edges between two equal terms."""
         towards: dict[Term, tuple[Term, Equation | None]] = {goal: (goal, None)}
-        frontier = [goal]
+        frontier = deque([goal])
+        assert self._classes[start] is self._classes[goal], "the equations do not show the equality"
         while start not in towards:
-            node = frontier.pop()
+            node = frontier.popleft()
             for neighbour, equation in self._edges[node]:
                 if neighbour not in towards:
                     towards[neighbour] = (node, equation)

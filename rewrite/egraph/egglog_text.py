@@ -1,9 +1,11 @@
-"""Rules and terms as egglog program text, which runs several times faster than its Python API."""
+"""Rules and terms as egglog commands, which run several times faster than its Python API."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from factfold.ir import Op, Sort, Term, conjuncts, fold, postorder
+from factfold.ir import Op, Sort, Term, conjuncts, fold, postorder, unseen
 
 from ..rules.matching import Instance, constant_parts, is_constant_variable
 
@@ -12,24 +14,28 @@ _TESTS = {Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "=", Op.NE: "
 NUMBER_TABLES = {f"Num_{sort.name}": sort for sort in Sort if sort.is_int}
 
 
-def _is_number(term: Term) -> bool:
-    """Tell whether ``term`` is a constant that egglog's own 64-bit integers can hold."""
-    is_integer = term.op is Op.CONST and f"Num_{term.sort.name}" in NUMBER_TABLES
-    return is_integer and term.payload <= Sort.INT64.max
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Patterns that must all match at once. Python decides what follows from each match."""
+
+    patterns: tuple[Term, ...]
+    variables: tuple[Term, ...]
 
 
-def _head(term: Term) -> Hashable:
+AnyRule: TypeAlias = Instance | Query
+Use: TypeAlias = Literal["apply", "count", "record"]
+
+
+def head(term: Term) -> Hashable:
     """Return what a node is apart from its operands."""
     if not term.args:
         return id(term)
-    return (term.op, term.sort, term.payload, *(arg.sort for arg in term.args))
+    return (term.op, term.sort, term.payload, *[arg.sort for arg in term.args])
 
 
-def _table(name: str, numbers: int, operands: int) -> str:
-    """Declare a table, with the rule that empties it."""
-    row = f"({name} {' '.join(f'a{place}' for place in range(numbers + operands))})"
-    declaration = f"(constructor {name} ({'i64 ' * numbers}{'E ' * operands}) E)"
-    return f"{declaration} (rule ((= e {row})) ((delete {row})) :ruleset clear)"
+def _is_number(term: Term) -> bool:
+    """Tell whether ``term`` is a constant that egglog's own 64-bit integers can hold."""
+    return term.op is Op.CONST and term.sort.is_int and term.payload <= Sort.INT64.max
 
 
 def _natively(term: Term) -> str | None:
@@ -64,135 +70,116 @@ def _native_tests(guard: Term) -> list[str] | None:
     return tests
 
 
-class RuleProgram:
-    """Rules compiled to three rule sets over one table for each operator that they mention.
+class Schema:
+    """The tables of one egglog e-graph. ``run`` declares each when it is first needed.
 
-    ``apply`` rewrites, ``count`` only counts the matches, all of them after each new ``Tick``,
-    and ``record`` lists the matches in the tables ``Match<n>``. A rule whose guard or constants
-    egglog cannot compute never rewrites: it lists its matches in ``Ask<n>``, for the prover.
+    Each operator has a table, and so has each function that a rule mentions. Integers are rows of
+    ``Num_<type>``. Any other node is a row of ``Const`` or ``Other<arity>``, which holds its place
+    in ``others``.
     """
 
-    def __init__(self, instances: Sequence[Instance]) -> None:
-        self.instances = instances
-        self.tables: dict[Hashable, str] = {}
+    def __init__(self, run: Callable[[str], object]) -> None:
         self.prototypes: dict[str, Term] = {}
-        self.other_arities: set[int] = set()
-        self._number_tables: dict[str, None] = {}
-        self._rules: dict[str, list[str]] = {"apply": [], "count": [], "record": []}
-        for index, instance in enumerate(instances):
-            self._compile(index, instance)
+        self.others: list[Term] = []
+        self.tables: set[str] = set()
+        self._run = run
+        self._starts: dict[tuple[Hashable, bool], str] = {}
+        run("(sort E) (ruleset clear)")
+        self.table("Shared", 1, 0)
+        self.table("Tick", 1, 0)
 
-    def declarations(self) -> str:
-        """Return the commands that declare every table."""
-        lines = ["(sort E)", "(ruleset clear)", _table("Shared", 1, 0), _table("Tick", 1, 0)]
-        lines += [_table(name, 1, 0) for name in self._number_tables]
-        lines += [_table(name, 0, len(term.args)) for name, term in self.prototypes.items()]
-        for arity in sorted({len(instance.variables) for instance in self.instances}):
-            lines += [_table(f"{kind}{arity}", 1, arity) for kind in ("Ask", "Match")]
-        return "\n".join(lines)
+    def table(self, name: str, numbers: int, operands: int) -> str:
+        """Declare a table, with the rule that empties it, and return its name."""
+        if name not in self.tables:
+            row = f"({name} {' '.join(f'a{place}' for place in range(numbers + operands))})"
+            self._run(f"(constructor {name} ({'i64 ' * numbers}{'E ' * operands}) E)")
+            self._run(f"(rule ((= e {row})) ((delete {row})) :ruleset clear)")
+            self.tables.add(name)
+        return name
 
-    def rule_set(self, name: str) -> str:
-        """Return the commands that define one of the three rule sets."""
-        rules = (
-            f'(rule {rule} :ruleset {name} :name "{name}{index}")'
-            for index, rule in enumerate(self._rules[name])
-        )
-        return f"(ruleset {name})\n" + "\n".join(rules)
-
-    def number(self, term: Term) -> str | None:
-        """Return a constant's text, if the rules keep a table of the numbers of its type."""
-        table = f"Num_{term.sort.name}"
-        if table in self._number_tables and _is_number(term):
-            return f"({table} {term.payload})"
-        return None
-
-    def _compile(self, index: int, instance: Instance) -> None:
-        names = {variable: f"v{place}" for place, variable in enumerate(instance.variables)}
-        query = [f"(= root {self._pattern(instance.pattern, names)})"]
-        tests = _native_tests(instance.when)
-        for variable in filter(is_constant_variable, instance.variables):
-            if f"Num_{variable.sort.name}" in NUMBER_TABLES:
-                number = self._number(variable.sort, variable.payload)
-                query.append(f"(= {names[variable]} {number})")
+    def node(self, node: Term, operands: Sequence[str], is_matched: bool = True) -> str:
+        if _is_number(node):
+            return self._number(node.sort, node.payload)
+        has_table = bool(operands) and (is_matched or node.op is not Op.CALL)
+        if (key := (head(node), has_table)) not in self._starts:
+            if has_table:
+                start = self.table(f"{node.op.name}_{len(self.prototypes)}", 0, len(operands))
+                self.prototypes[start] = node
             else:
-                tests = None
-        row = f"{len(names)} {index} {' '.join(names.values())}"
+                name = "Const" if node.op is Op.CONST else f"Other{len(operands)}"
+                start = f"{self.table(name, 1, len(operands))} {len(self.others)}"
+                self.others.append(node)
+            self._starts[key] = start
+        return f"({' '.join([self._starts[key], *operands])})"
+
+    def rule(self, rule: AnyRule, number: int, use: Use) -> str | None:
+        """Return a rule's query and actions, or None if it has nothing to do in that use.
+
+        ``apply`` rewrites, ``count`` only counts the matches, all of them after each new ``Tick``,
+        and ``record`` lists the matches in ``Match<arity>``. A rule whose guard or constants egglog
+        cannot compute never rewrites: it lists its matches in ``Ask<arity>``, for Python.
+        """
+        names = {variable: f"v{place}" for place, variable in enumerate(rule.variables)}
+        patterns = rule.patterns if isinstance(rule, Query) else (rule.pattern,)
+        query = [f"(= root{n} {self._pattern(each, names)})" for n, each in enumerate(patterns)]
+        row = f"{number} {' '.join(names.values())}"
+        for variable in filter(is_constant_variable, rule.variables):
+            query.append(f"(= {names[variable]} {self._number(variable.sort, variable.payload)})")
+        native = None if isinstance(rule, Query) else self._native_rewrite(rule, names)
+        body, arity = " ".join(query + (native[0] if native else [])), len(rule.variables)
+        if use == "apply":
+            ask = "" if native else f"({self.table(f'Ask{arity}', 1, arity)} {row})"
+            return f"({body}) ({f'(union root0 {native[1]})' if native else ask})"
+        match = f"({self.table(f'Match{arity}', 1, arity)} {row})"
+        if use == "record":
+            return f"({body}) ({match})" if native else None
+        # egglog does not enumerate the variables that no action uses, and so would count too few.
+        return f"({body} (= tick (Tick time))) ((delete {match}))"
+
+    def _native_rewrite(
+        self, instance: Instance, names: dict[Term, str]
+    ) -> tuple[list[str], str] | None:
+        """Return the queries that test the guard and compute the constants, and the result."""
+        tests, known = _native_tests(instance.when), dict(names)
+        if tests is None or not all(constant.sort.is_int for constant in instance.constants):
+            return None
         for place, part in enumerate(constant_parts(instance.result)):
-            value = _natively(part)
-            if value is None or tests is None:
-                tests = None
-                break
+            if (value := _natively(part)) is None:
+                return None
             low, high = part.sort.min, part.sort.max
             tests += [f"(= k{place} {value})", f"(<= {low} k{place})", f"(<= k{place} {high})"]
-            names[part] = self._number(part.sort, f"k{place}")
-        result = self._pattern(instance.result, names)
-        action = f"(Ask{row})" if tests is None else f"(union root {result})"
-        body = " ".join(query + (tests or []))
-        self._rules["apply"].append(f"({body}) ({action})")
-        # egglog does not enumerate the variables that no action uses, and so would count too few.
-        self._rules["count"].append(f"({body} (= tick (Tick time))) ((delete (Match{row})))")
-        if tests is not None:
-            self._rules["record"].append(f"({body}) ((Match{row}))")
+            known[part] = self._number(part.sort, f"k{place}")
+        return tests, self._pattern(instance.result, known)
 
     def _number(self, sort: Sort, value: object) -> str:
-        self._number_tables[f"Num_{sort.name}"] = None
-        return f"(Num_{sort.name} {value})"
+        return f"({self.table(f'Num_{sort.name}' if sort.is_int else 'Const', 1, 0)} {value})"
 
     def _pattern(self, pattern: Term, names: dict[Term, str]) -> str:
-        def visit(node: Term, operands: Sequence[str]) -> str:
-            if node in names:
-                return names[node]
-            if _is_number(node):
-                return self._number(node.sort, node.payload)
-            table = self.tables.setdefault(_head(node), f"{node.op.name}_{len(self.tables)}")
-            self.prototypes.setdefault(table, node)
-            return f"({' '.join([table, *operands])})"
-
-        return fold(pattern, visit)
+        return fold(pattern, lambda node, operands: names.get(node) or self.node(node, operands))
 
 
 class Writer:
-    """Writes the terms of one run. A node that no rule mentions is a row of ``Other<n>``."""
+    """Writes the terms of one e-graph, in whose rules the functions ``matched`` occur."""
 
-    def __init__(self, program: RuleProgram) -> None:
-        self._program = program
-        self._places: dict[Hashable, int] = {}
+    def __init__(self, matched: Container[Hashable]) -> None:
+        self._matched = matched
+        self._texts: dict[Term, str] = {}
         self._shared = 0
-        self.others: list[Term] = []
 
-    def equate(self, terms: Sequence[Term]) -> str:
-        """Return commands that add ``terms`` to one class; the first call's is ``(Shared 0)``.
+    def equate(self, terms: Sequence[Term], schema: Schema) -> list[str]:
+        """Return commands that add ``terms`` to one e-class.
 
         A shared node is written once, so the text is as long as the graph and not as the tree.
         """
-        root = self._next_shared()
-        commands: list[str] = []
-        nodes = list(postorder(*terms))
-        uses = Counter(arg for node in nodes for arg in node.args)
-        texts: dict[Term, str] = {}
-        for node in nodes:
-            text = self._program.number(node)
-            if text is None:
-                table = self._program.tables.get(_head(node)) or self._other(node, commands)
-                text = f"({' '.join([table, *(texts[arg] for arg in node.args)])})"
-            if len(text) > (400 if uses[node] < 2 else 60):  # egglog's parser is recursive.
-                name = self._next_shared()
-                commands.append(f"(union {name} {text})")
-                text = name
-            texts[node] = text
-        commands += [f"(union {root} {texts[term]})" for term in terms]
-        return "\n".join(commands)
-
-    def _next_shared(self) -> str:
-        self._shared += 1
-        return f"(Shared {self._shared - 1})"
-
-    def _other(self, node: Term, commands: list[str]) -> str:
-        arity = len(node.args)
-        if arity not in self._program.other_arities:
-            self._program.other_arities.add(arity)
-            commands.append(_table(f"Other{arity}", 1, arity))
-        place = self._places.setdefault(_head(node), len(self.others))
-        if place == len(self.others):
-            self.others.append(node)
-        return f"Other{arity} {place}"
+        texts, commands = self._texts, []
+        for term in terms:
+            nodes = [] if term in texts else unseen(term, texts)
+            uses = Counter(arg for node in nodes for arg in node.args)
+            for node in nodes:
+                is_matched = node.op is Op.CALL and head(node) in self._matched
+                text = texts[node] = schema.node(node, [texts[a] for a in node.args], is_matched)
+                if len(text) > (240 if uses[node] < 2 else 60):  # egglog's parser is recursive.
+                    texts[node], self._shared = f"(Shared {self._shared})", self._shared + 1
+                    commands.append(f"(union {texts[node]} {text})")
+        first, *others = (texts[term] for term in terms)
+        return commands + ([f"(union {first} {other})" for other in others] or [first])

@@ -1,218 +1,237 @@
-"""Bounded equality saturation in egglog."""
+"""Bounded equality saturation in egglog, with a history from which it can be made again.
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+Replaying the history explains an equality, undoes an iteration that grew too much, and moves the
+e-graph to another thread or process.
+"""
 
-from factfold.ir import Term, const
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from factfold.ir import Op, Term, postorder
 from factfold.solver import Limits, StopReason
 
-from ..rules.matching import Instance
+from ..rules.matching import Binding, Instance
 from .congruence import Equation
-from .costs import Costs
-from .egglog_text import NUMBER_TABLES, RuleProgram, Writer
-from .extraction import EGraphSnapshot, Extraction, Row
+from .eclasses import EClasses
+from .egglog_text import AnyRule, Query, head
+from .engines import Engine, Match, Session, borrow, discard, engine_of
 
-_ENGINES_PER_THREAD = 8
-_RUNS_PER_ENGINE = 2_000  # egglog never frees the number of a class.
 _UNCOUNTED_NODES = 120  # An e-graph this small is rewritten without counting its matches first.
 # In a small e-graph most matches find what is already there, so several are allowed for each node
 # that is left. In a large one, each may add two nodes.
 _MATCHES_PER_NODE = 8
 _SPARE_MATCHES = 2_000
-_QUESTIONS_PER_ITERATION = 64
+_TRIED_MATCHES_PER_NODE = 16
+
+Answer: TypeAlias = Callable[[AnyRule, Binding, EClasses], Sequence[Equation] | None]
+"""Says what follows from a match that egglog cannot decide, or None to be asked again later."""
 
 
-@dataclass
+class _Iteration(NamedTuple):
+    rules: tuple[AnyRule, ...]
+
+
 class Saturation:
-    """The cheapest term found and why the search ended; the rest is filled in when tracing."""
-
-    best: Term
-    stop_reason: StopReason
-    equations: list[Equation] = field(default_factory=list)
-    snapshot: EGraphSnapshot | None = None
-
-
-class _Engine:
-    """An egglog e-graph that holds only rules. Loading them costs far more than a run does."""
-
-    def __init__(self, instances: Sequence[Instance]) -> None:
-        from egglog.bindings import EGraph
-
-        self.program = RuleProgram(instances)
-        self.egraph = EGraph()
-        self.run(self.program.declarations())
-        self.runs = 0
-        self._loaded = {"clear"}
-
-    def iterate(self, rule_set: str) -> Any:
-        """Run a rule set once, and return egglog's report."""
-        if rule_set not in self._loaded:
-            self.run(self.program.rule_set(rule_set))
-            self._loaded.add(rule_set)
-        return self.run(f"(run {rule_set} 1)")[0].report
-
-    def run(self, text: str) -> list[Any]:
-        return self.egraph.run_program(*self.egraph.parse_program(text))
-
-
-class _Engines(threading.local):
-    """Idle engines, oldest first. egglog 13 lets only the thread that made one touch it."""
+    """An e-graph. Nothing reaches egglog until it is run or read."""
 
     def __init__(self) -> None:
-        self.idle: dict[tuple[Instance, ...], _Engine] = {}
+        self.iterations = 0
+        self._history: list[Term | Equation | _Iteration] = []
+        self._rules: tuple[AnyRule, ...] = ()
+        self._matched: frozenset[Hashable] = frozenset()
+        self._answered: set[tuple[object, ...]] = set()
+        self._session: Session | None = None
+        self._reading: tuple[EClasses, list[Match]] | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_session": None, "_reading": None, "_matched": frozenset()}
 
-_engines = _Engines()
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._use(self._rules)
 
+    def add(self, *steps: Term | Equation) -> None:
+        """Add terms, and merge the sides of equations."""
+        if steps:
+            self._history += steps
+            self._reading = None
 
-def saturate(
-    seeds: Sequence[Term],
-    instances: tuple[Instance, ...],
-    costs: Costs,
-    holds: Callable[[Term], bool],
-    limits: Limits,
-    *,
-    iterations: int,
-    nodes: int,
-    trace: bool = False,
-) -> Saturation:
-    """Apply the rules to the equal terms ``seeds`` and return the cheapest term found.
+    def prepare(self, rules: tuple[AnyRule, ...]) -> None:
+        """Load the rules now, so that no later run pauses for them."""
+        self._use(rules)
+        with self._engine() as engine:
+            engine.iterate(rules, "apply")
+            engine.count_matches(rules)
 
-    ``holds`` must prove the guards that egglog cannot compute.
-    """
-    idle = _engines.idle
-    # An engine is put back only after a clean run, so Ctrl-C never leaves a half-used one behind.
-    engine = idle.pop(instances, None) or _Engine(instances)
-    saturation = _Run(engine, costs, holds, trace).saturate(seeds, limits, iterations, nodes)
-    engine.iterate("clear")  # Ten times faster than push and pop, which copy every rule.
-    engine.runs += 1
-    if engine.runs < _RUNS_PER_ENGINE:
-        idle[instances] = engine
-    if len(idle) > _ENGINES_PER_THREAD:
-        del idle[next(iter(idle))]
-    return saturation
-
-
-class _Run:
-    """One use of an engine.
-
-    egglog checks no limit and no signal while it runs, and its back-off scheduler forgets its bans
-    between calls. So each call is one iteration, whose matches are counted before it is allowed.
-    """
-
-    def __init__(
-        self, engine: _Engine, costs: Costs, holds: Callable[[Term], bool], trace: bool
-    ) -> None:
-        self._engine = engine
-        self._costs = costs
-        self._holds = holds
-        self._trace = trace
-        self._writer = Writer(engine.program)
-        self._equations: list[Equation] = []
-        self._seen: set[tuple[object, ...]] = set()
-
-    def saturate(
-        self, seeds: Sequence[Term], limits: Limits, iterations: int, nodes: int
-    ) -> Saturation:
-        self._engine.run(self._writer.equate(seeds))
-        self._equations += [Equation(seeds[0], seed, None) for seed in seeds[1:]]
-        stop_reason = self._iterate(limits, iterations, nodes)
-        tables, extraction = self._read()
-        root = next(
-            row.output
-            for row in tables["Shared"].rows
-            if self._engine.egraph.value_to_i64(row.inputs[0]) == 0
-        )
-        snapshot = extraction.snapshot(root) if self._trace else None
-        return Saturation(extraction.term(root), stop_reason, self._equations, snapshot)
-
-    def _iterate(self, limits: Limits, iterations: int, most_nodes: int) -> StopReason:
-        engine = self._engine
-        nodes, _ = self._sizes()
-        for iteration in range(iterations):
+    def run(
+        self,
+        rules: tuple[AnyRule, ...],
+        answer: Answer,
+        limits: Limits,
+        *,
+        iterations: int,
+        nodes: int,
+        questions: float = math.inf,
+    ) -> StopReason:
+        """Apply the rules. ``answer`` gets at most ``questions`` matches in each iteration."""
+        self._use(rules)
+        for _ in range(iterations):
             if limits.stopped():
                 return "time_limit"
-            if nodes > _UNCOUNTED_NODES:
-                engine.run(f"(Tick {iteration}) (delete (Tick {iteration - 1}))")
-                matches = sum(engine.iterate("count").num_matches_per_rule.values())
-                room = most_nodes - nodes
-                if matches > min(room * _MATCHES_PER_NODE, room // 2 + _SPARE_MATCHES):
-                    return "node_limit"
-            if self._trace:
-                engine.iterate("record")
-                self._record()
-            changed = engine.iterate("apply").updated
-            nodes, asked = self._sizes()
-            if asked and nodes <= most_nodes:
-                changed |= self._answer(limits)
-            if not changed:
-                return "saturated"
-            if nodes > most_nodes:
+            if self._sizes()[0] > nodes:
                 return "node_limit"
-        return "iteration_limit"
+            changed, is_complete = self._iterate(nodes)
+            self.iterations += 1
+            count, asked = self._sizes()
+            if asked and count <= nodes:
+                changed |= self._ask(answer, limits, questions, nodes - count)
+            if not changed and count <= nodes:
+                return "saturated" if is_complete else "node_limit"
+        if limits.stopped():
+            return "time_limit"
+        return "node_limit" if self._sizes()[0] > nodes else "iteration_limit"
+
+    def read(self) -> EClasses:
+        return self._read()[0]
+
+    def equations(self) -> list[Equation]:
+        """Return equations, in the order in which they were found, that give every merge."""
+        equations: list[Equation] = []
+        iterations = (step for step in self._history if isinstance(step, _Iteration))
+        if not any(isinstance(rule, Instance) for step in iterations for rule in step.rules):
+            return [step for step in self._history if isinstance(step, Equation)]
+        self._session = self._reading = None
+        with self._engine(equations):
+            return equations
+
+    def _use(self, rules: tuple[AnyRule, ...]) -> None:
+        self._rules, functions = rules, _functions_in(rules)
+        if not functions <= self._matched:  # Their nodes must move to tables of their own.
+            self._matched, self._session, self._reading = self._matched | functions, None, None
+
+    @contextmanager
+    def _engine(self, equations: list[Equation] | None = None) -> Iterator[Engine]:
+        """Yield an engine that has done the whole history. Its rewrites go to ``equations``."""
+        session = self._session
+        if session is None or (engine := engine_of(session)) is None:
+            session = self._session = Session(self._matched)
+            engine = borrow(session, self._rules)
+        try:
+            recorded: set[tuple[object, ...]] = set()
+            for step in self._history[session.steps_done :]:
+                if isinstance(step, _Iteration):
+                    if equations is not None:
+                        equations += _record(engine, step.rules, recorded)
+                    engine.iterate(step.rules, "apply")
+                    continue
+                if equations is not None and isinstance(step, Equation):
+                    equations.append(step)
+                terms = step[:2] if isinstance(step, Equation) else (step,)
+                for command in session.writer.equate(terms, engine.schema):
+                    engine.run(command)
+            session.steps_done = len(self._history)
+            yield engine
+            session.steps_done = len(self._history)
+        except BaseException:
+            discard(session)
+            raise
 
     def _sizes(self) -> tuple[int, int]:
-        """Return how many nodes there are, and how many matches that await a proof."""
-        sizes = self._engine.run("(print-size)")[0].sizes
-        nodes = sum(
-            size for name, size in sizes if not name.startswith(("Ask", "Match", "Shared", "Tick"))
-        )
-        return nodes, sum(size for name, size in sizes if name.startswith("Ask"))
+        with self._engine() as engine:
+            sizes = engine.sizes()
+        assert self._session is not None
+        self._session.nodes = sizes[0]
+        return sizes
 
-    def _record(self) -> None:
-        for instance, binding in self._matches("Match"):
-            result = instance.result_for(binding)
-            if result is not None:
-                self._equations.append(Equation(instance.matched(binding), result, instance.rule))
+    def _read(self) -> tuple[EClasses, list[Match]]:
+        if self._reading is None:
+            with self._engine() as engine:
+                rows, matches = engine.read("Ask")
+            self._reading = EClasses(rows), matches
+        return self._reading
 
-    def _answer(self, limits: Limits) -> bool:
-        """Apply the matches whose guards are proved, and tell whether any match was new."""
-        count = 0
-        for count, (instance, binding) in enumerate(self._matches("Ask"), 1):
-            result = instance.result_for(binding)
-            if result is not None and instance.allows(binding, self._holds):
-                matched = instance.matched(binding)
-                self._engine.run(self._writer.equate([matched, result]))
-                self._equations.append(Equation(matched, result, instance.rule))
-            if count == _QUESTIONS_PER_ITERATION or limits.stopped():
-                break
-        return count > 0
+    def _iterate(self, most_nodes: int) -> tuple[bool, bool]:
+        """Run one iteration. Tell whether it changed anything, and whether every rule took part.
 
-    def _matches(self, kind: str) -> Iterator[tuple[Instance, dict[Term, Term]]]:
-        """Yield the new matches in some tables, each class standing as its cheapest term."""
-        tables, extraction = self._read()
-        to_integer = self._engine.egraph.value_to_i64
-        matches = [
-            (to_integer(row.inputs[0]), row.inputs[1:])
-            for name, table in tables.items()
-            if name.startswith(kind)
-            for row in table.rows
-        ]
-        matches.sort(key=lambda match: (list(map(extraction.rank, match[1])), match[0]))
-        for index, classes in matches:
-            instance = self._engine.program.instances[index]
-            binding = dict(zip(instance.variables, map(extraction.term, classes), strict=True))
-            key = (index, *binding.values())
-            if key not in self._seen:
-                self._seen.add(key)
-                yield instance, binding
+        egglog checks no limit and no signal while it runs, and its back-off scheduler forgets its
+        bans between calls. So the matches are counted first, and the rules with most may sit out.
+        """
+        nodes = self._sizes()[0]
+        if nodes <= _UNCOUNTED_NODES:
+            return self._apply(self._rules), True
+        with self._engine() as engine:
+            counts = engine.count_matches(self._rules)
+        room, matches = most_nodes - nodes, sum(counts.values())
+        safe = min(room * _MATCHES_PER_NODE, room // 2 + _SPARE_MATCHES)
+        if matches <= max(safe, room * _TRIED_MATCHES_PER_NODE * (room > _SPARE_MATCHES)):
+            changed = self._apply(self._rules)
+            if matches <= safe or self._sizes()[0] <= most_nodes:
+                return changed, True
+            self._history.pop()
+            self._session = None
+        allowed = []
+        for rule in sorted(filter(counts.__contains__, self._rules), key=counts.__getitem__):
+            if (safe := safe - counts[rule]) >= 0:
+                allowed.append(rule)
+        return bool(allowed) and self._apply(tuple(allowed)), False
 
-    def _read(self) -> tuple[dict[str, Any], Extraction]:
-        egraph, prototypes = self._engine.egraph, self._engine.program.prototypes
-        tables = egraph.freeze().functions
-        rows: list[Row] = []
-        for name, table in tables.items():
-            if name in prototypes:
-                rows += [Row(row.output, prototypes[name], row.inputs) for row in table.rows]
-            elif name in NUMBER_TABLES:
-                for row in table.rows:
-                    number = const(egraph.value_to_i64(row.inputs[0]), NUMBER_TABLES[name])
-                    rows.append(Row(row.output, number, ()))
-            elif name.startswith("Other"):
-                for row in table.rows:
-                    place, *operands = row.inputs
-                    prototype = self._writer.others[egraph.value_to_i64(place)]
-                    rows.append(Row(row.output, prototype, operands))
-        return tables, Extraction(rows, self._costs)
+    def _apply(self, rules: tuple[AnyRule, ...]) -> bool:
+        self._reading = None
+        with self._engine() as engine:
+            changed: bool = engine.iterate(rules, "apply").updated
+            self._history.append(_Iteration(rules))
+        return changed
+
+    def _ask(self, answer: Answer, limits: Limits, questions: float, room: int) -> bool:
+        """Add what follows from the open matches. Tell whether more may follow later."""
+        classes, matches = self._read()
+        for key, rule, binding in _bindings(classes, matches, self._rules, self._answered):
+            if questions <= 0 or room < 0 or limits.stopped():
+                return True
+            questions -= 1
+            if (equations := answer(rule, binding, classes)) is not None:
+                new = [each for each in equations if not classes.are_equal(each.left, each.right)]
+                self.add(*new)
+                self._answered.add(key)
+                room -= sum(classes.count_missing(each.right) for each in new)
+        return self._reading is None
+
+
+@lru_cache(maxsize=32)
+def _functions_in(rules: tuple[AnyRule, ...]) -> frozenset[Hashable]:
+    sides = (r.patterns if isinstance(r, Query) else (r.pattern, r.result) for r in rules)
+    nodes = postorder(*(side for group in sides for side in group))
+    return frozenset(head(node) for node in nodes if node.op is Op.CALL and node.args)
+
+
+def _bindings(
+    classes: EClasses,
+    matches: list[Match],
+    rules: tuple[AnyRule, ...],
+    seen: set[tuple[object, ...]],
+) -> Iterator[tuple[tuple[object, ...], AnyRule, Binding]]:
+    """Yield the matches not yet seen, smallest first. Each e-class stands as its smallest term."""
+    places = dict(zip(rules, range(len(rules)), strict=True))
+    ranked = (([*map(classes.number, ids)], places[r]) for r, ids in matches if r in places)
+    for eclasses, place in sorted(ranked):
+        rule, terms = rules[place], [*map(classes.term, eclasses)]
+        if (key := (rule, *terms)) not in seen:
+            yield key, rule, dict(zip(rule.variables, terms, strict=True))
+
+
+def _record(
+    engine: Engine, rules: tuple[AnyRule, ...], recorded: set[tuple[object, ...]]
+) -> Iterator[Equation]:
+    """Yield the rewrites that the next iteration will make."""
+    engine.iterate(rules, "record")
+    rows, matches = engine.read("Match")
+    classes = EClasses(rows)
+    for key, rule, binding in _bindings(classes, matches, rules, recorded):
+        recorded.add(key)
+        if isinstance(rule, Instance) and (result := rule.result_for(binding)) is not None:
+            yield Equation(rule.matched(binding), result, rule.rule.name, rule.rule)

@@ -3,13 +3,24 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from factfold.ir import Op, Sort, Term, apply, const, reinterpret
+from factfold.ir import FactfoldError, Op, Sort, Term, abbreviate, apply, const, reinterpret
 from factfold.solver import Facts, Limits, Proof, minimize
 
 from .matching import claimed_sorts
 from .rule import Rule, RuleError, one_rule
 
 _CONFIRMATION_WORK = 200_000  # Z3 often cannot follow a nonlinear proof, however long it takes.
+
+
+class ContradictionError(FactfoldError, ValueError):
+    """Nothing satisfies the facts, so every term would equal every other under them."""
+
+
+def require_consistent(facts: Facts) -> Facts:
+    if facts.terms and facts.contradictory:
+        shown = ", ".join(map(abbreviate, facts.terms[:8])) + ", ..." * (len(facts.terms) > 8)
+        raise ContradictionError(f"the facts are contradictory, so correct or drop one: {shown}")
+    return facts
 
 
 def same_value(left: Term, right: Term) -> Term:

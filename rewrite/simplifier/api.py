@@ -1,16 +1,15 @@
 """The simplifier's entry points."""
 
 from functools import lru_cache
+from itertools import count
 
 from factfold.ir import (
     DIVISIONS,
     EvaluationError,
-    FactfoldError,
     Given,
     Op,
     Term,
     TermLike,
-    abbreviate,
     apply_op,
     as_query,
     check_limits,
@@ -20,18 +19,15 @@ from factfold.ir import (
 )
 from factfold.solver import Facts
 
-from ..egraph.costs import MAX_COST, Costs, OperatorCosts
+from ..egraph.costs import MAX_COST, Costs, OperatorCosts, functions_in
+from ..egraph.explanations import Explanation
 from ..rules.rule import Rule, Rules, RuleSet
 from ..rules.shipped import shipped_rules
-from ..rules.verification import require_proof
+from ..rules.verification import ContradictionError, require_consistent, require_proof
 from .effort import Effort, as_effort
 from .pipeline import LARGE, Pipeline
 from .prover_budget import ProverBudget
-from .steps import Explanation, Journal
-
-
-class ContradictionError(FactfoldError, ValueError):
-    """Nothing satisfies the facts, so every term would equal every other under them."""
+from .steps import Journal
 
 
 def simplify(
@@ -44,11 +40,13 @@ def simplify(
     costs: OperatorCosts | None = None,
     wrapping: bool = False,
     time_limit: float | None = None,
+    sharing: bool = False,
 ) -> Term:
     """Return a term of the same type that equals ``expr`` wherever the facts hold.
 
     The result never costs more than ``expr``, and is ``expr`` itself if nothing simpler is found.
-    The cost is the number of nodes as a tree; ``costs`` gives operators other weights than 1.
+    The cost is the number of nodes as a tree; ``costs`` gives operators and functions other weights
+    than 1. With ``sharing`` a repeated subterm counts once, and no distinct operation is added.
     ``effort`` is ``"fast"``, ``"normal"``, ``"thorough"`` or an ``Effort``. ``rules`` are used
     beside the shipped ones once Z3 has proved them, and ``trusted`` ones without a proof. After
     ``time_limit`` seconds the best term so far is returned. Contradictory facts raise
@@ -61,7 +59,7 @@ def simplify(
     >>> print(simplify("(x*4 + y)/4", given=["0 <= y", "y < 4"]))
     x
     """
-    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit).result
+    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit, sharing).result
 
 
 def simplify_safely(term: Term, facts: Facts, effort: Effort | str = "normal") -> Term:
@@ -82,6 +80,7 @@ def explain(
     costs: OperatorCosts | None = None,
     wrapping: bool = False,
     time_limit: float | None = None,
+    sharing: bool = False,
 ) -> Explanation:
     """Do what ``simplify`` does, and return the result with its steps and the last e-graph.
 
@@ -92,7 +91,9 @@ def explain(
     = x
     cost 5 -> 1; stopped: minimal
     """
-    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit, trace=True)
+    return _run(
+        expr, given, effort, rules, trusted, costs, wrapping, time_limit, sharing, trace=True
+    )
 
 
 def _run(
@@ -104,17 +105,16 @@ def _run(
     weights: OperatorCosts | None,
     wrapping: bool,
     time_limit: float | None,
+    sharing: bool = False,
     *,
     trace: bool = False,
     safe: bool = False,
 ) -> Explanation:
     check_limits(time_limit)
     written, facts = _read(expr, given, wrapping)
-    limits, costs, extra = (
-        as_effort(effort),
-        Costs(weights),
-        _usable(rules, trusted, facts.wrapping),
-    )
+    limits, extra = as_effort(effort), _usable(rules, trusted, facts.wrapping)
+    sides = (side for rule in extra for side in (rule.pattern, rule.result))
+    costs = Costs(weights, () if weights is None else functions_in(written, *sides))
     term = inline_lets(written)
     if is_mistyped(term):  # No rule is known to hold at its real type.
         return Explanation(
@@ -126,7 +126,17 @@ def _run(
     prover = ProverBudget(term, facts, limits, time_limit, safe)
     pipeline = Pipeline(term, prover, limits, extra, costs, journal)
     result = pipeline.run()
-    if not _is_simpler(result, term, costs):
+    if sharing:
+        regions = count()
+
+        def simplify_region(region: Term, known: Facts) -> Term:
+            # Like the pieces of a large term, only so many get more than normalization.
+            own = limits if next(regions) < limits.pieces else as_effort("fast")
+            budget = ProverBudget(region, known, own, prover.limits.time_limit, safe)
+            return Pipeline(region, budget, own, extra, costs, None).run()
+
+        result = pipeline.keep_sharing(result, simplify_region)
+    elif not _is_simpler(result, term, costs):
         result, journal = term, None
     return Explanation(
         input=written,
@@ -134,8 +144,8 @@ def _run(
         result=written if result is term else result,
         steps=tuple(journal.steps) if journal else (),
         stop_reason=pipeline.stop_reason,
-        input_cost=costs(term),
-        result_cost=costs(result),
+        input_cost=costs.with_sharing(term) if sharing else costs(term),
+        result_cost=costs.with_sharing(result) if sharing else costs(result),
         egraph=pipeline.snapshot,
     )
 
@@ -175,10 +185,7 @@ def _read(expr: TermLike, given: Given, wrapping: bool) -> tuple[Term, Facts]:
     else:
         term, terms = as_query(expr, given)
         facts = Facts(terms, wrapping=wrapping)
-    if facts.terms and facts.contradictory:
-        shown = ", ".join(map(abbreviate, facts.terms[:8])) + ", ..." * (len(facts.terms) > 8)
-        raise ContradictionError(f"the facts are contradictory, so correct or drop one: {shown}")
-    return term, facts
+    return term, require_consistent(facts)
 
 
 def _check_constants(term: Term) -> None:

@@ -1,25 +1,29 @@
 """The order of the stages."""
 
-from factfold.ir import Op, Sort, Term, postorder, substitute
+from collections.abc import Callable
 
-from ..egraph.congruence import chain
+from factfold.ir import Op, Sort, Term, postorder, substitute
+from factfold.solver import Facts
+
+from ..egraph.api import EGraph
 from ..egraph.costs import Costs
-from ..egraph.extraction import EGraphSnapshot
-from ..egraph.saturation import saturate
+from ..egraph.eclasses import EGraphSnapshot
+from ..egraph.explanations import replace_at
 from ..rules.rule import Rule
 from .effort import Effort
 from .polynomials import equal_forms, equations_among, polynomial_parts
 from .prover_budget import ProverBudget
 from .rewriter import Rewriter, is_undefined
 from .rulebook import rulebook_for
-from .steps import Journal, Replacement, replace_at, spine
+from .saturation import BudgetedEGraph, cheapest_with_sharing, simplified_regions
+from .steps import Journal, Replacement
 
 LARGE = 2_000
 """With more distinct nodes than this, the bottom-up pass does only its cheapest work."""
 
 _MAX_PASSES = 3
 _SMALLEST_PIECE = 4
-_SEEDS_EQUAL = "equal by the steps above"
+_MANY_RULES = 100
 
 
 class Pipeline:
@@ -46,6 +50,9 @@ class Pipeline:
         self._rules = rulebook_for(
             rules, sorts, tuple(costs.weights.items()), prover.facts.wrapping
         )
+        if len(rules) > _MANY_RULES and effort.iterations and not self._rules.is_loaded:
+            BudgetedEGraph(self._rules.instances, prover).prepare()
+            self._rules.is_loaded = True
         used = {node.op for node in nodes if node.sort.is_int}
         floor = not used & {Op.DIV, Op.MOD} and bool(used & {Op.FLOOR_DIV, Op.FLOOR_MOD})
         depth = effort.depth if len(nodes) <= LARGE else 0
@@ -70,8 +77,8 @@ class Pipeline:
         return term
 
     def _is_minimal(self, term: Term) -> bool:
-        weights = self._costs.weights
-        return self._costs(term) <= min(weights[Op.CONST], weights[Op.VAR], weights[Op.CALL])
+        leaves = (self._costs.weights[op] for op in (Op.CONST, Op.VAR, Op.CALL))
+        return self._costs(term) <= min(*leaves, *self._costs.functions.values())
 
     def _improves(self, new: Term, old: Term) -> bool:
         """Tell whether ``new`` is cheaper, and has no overflow of constants that ``old`` lacks."""
@@ -150,22 +157,46 @@ class Pipeline:
         return term
 
     def _saturate(self, term: Term, original: Term) -> Term:
-        prover, trace = self._prover, self._journal is not None
-        sizes = {"iterations": self._effort.iterations, "nodes": self._effort.nodes}
-        seeds = list(dict.fromkeys([term, original]))
-        found = saturate(
-            seeds,
-            self._rules.instances,
-            self._costs,
-            prover.holds,
-            prover.limits,
-            **sizes,
-            trace=trace,
-        )
-        self.stop_reason, self.snapshot = found.stop_reason.replace("_", " "), found.snapshot
-        if not self._improves(found.best, term) or not prover.admits(term, found.best):
+        graph = BudgetedEGraph(self._rules.instances, self._prover)
+        graph.union(term, original, "equal by the steps above")
+        self._run(graph)
+        best = graph.extract(term, costs=None if self._costs.is_uniform else self._costs)
+        if not self._improves(best, term) or not self._prover.admits(term, best):
             return term
-        for path, new, equation in chain(term, found.best, found.equations) if trace else ():
-            change = Replacement(spine(term, path)[-1], new, equation.rule, reason=_SEEDS_EQUAL)
-            term = self._record("egglog", change, replace_at(term, path, new))
-        return found.best
+        self._explain(graph, term, best)
+        return best
+
+    def keep_sharing(self, as_tree: Term, simplify: Callable[[Term, Facts], Term]) -> Term:
+        """Return the cheapest form of the input if shared subterms count once.
+
+        ``as_tree`` is what ``run`` gave. The journal starts again from the input.
+        """
+        term, graph = self._input, BudgetedEGraph(self._rules.instances, self._prover)
+        graph.union(term, as_tree, "simplified as a tree")
+        forms: dict[Term, Term] = {}
+        for old, new in simplified_regions(term, self._prover.facts, simplify):
+            graph.union(old, new, "simplified around its shared subterms")
+            forms[old] = new
+        if self._effort.iterations:
+            self._run(graph)
+        known = [as_tree, forms.get(term, term)]
+        best = cheapest_with_sharing(graph, term, known, self._costs, self._prover)
+        if self._journal:
+            self._journal.steps.clear()
+            if Costs()(term) <= LARGE:
+                self._explain(graph, term, best)
+            elif best is not term:  # Steps are written at each place in the tree.
+                self._record("egglog", Replacement(term, best, reason="extracted"), best)
+        return best
+
+    def _run(self, graph: EGraph) -> None:
+        effort, time_limit = self._effort, self._prover.limits.time_limit
+        reason = graph.run(effort.iterations, effort.nodes, time_limit=time_limit)
+        self.stop_reason = reason.replace("_", " ")
+        self.snapshot = graph.snapshot(costs=self._costs) if self._journal else None
+
+    def _explain(self, graph: EGraph, term: Term, best: Term) -> None:
+        for step in graph.explain(term, best).steps if self._journal else ():
+            assert step.term is not None
+            change = Replacement(step.old, step.new, step.rule, reason=step.reason)
+            self._record("egglog", change, step.term)

@@ -9,10 +9,11 @@ from factfold.ir import Array, Op, Path, Sort, Term, const, postorder
 from factfold.solver import draw
 
 from ..egraph.costs import Costs
+from ..egraph.explanations import replace_at
 from .guesses import Guesser
 from .prover_budget import ProverBudget
 from .safety import can_fail
-from .steps import Replacement, replace_at
+from .steps import Replacement
 
 
 class _Site(NamedTuple):
