@@ -171,7 +171,6 @@ if _TYPE_CHECKING:
         check_plan,
         check_statement,
         extract,
-        frontier,
         load_buffers,
         load_egraph,
         overlap,

@@ -30,14 +30,20 @@ from .files import (
 from .funcs import (
     Branching,
     Definition,
+    Directive,
     Func,
+    Loop,
     Specialization,
     SpecializationFailure,
     Stage,
     StageSchedule,
+    allows_races,
+    as_box,
     as_pipeline,
     load_funcs,
+    own_reads,
     parse_funcs,
+    reduction_origins,
     save_funcs,
 )
 from .graphs import (

@@ -24,6 +24,7 @@ _CONDITIONS = st.one_of(
         apply, st.sampled_from([Op.AND, Op.OR, Op.EQ]), _COMPARISONS | st.just(_FLAG), _COMPARISONS
     ),
 )
+_SPLITS = st.sampled_from([(), (2,), (4,), (4, "GuardWithIf"), (3, "Predicate")])
 
 
 @st.composite
@@ -44,8 +45,10 @@ def funcs(draw: st.DrawFn, *, max_depth: int = 2) -> Func:
                 continue
             if draw(st.booleans()):
                 branch.define(value(loop) if carried is None else carried + value(loop))
-            if draw(st.booleans()):
-                branch.vectorize(loop.payload)
+            if not branch.schedule.directives and draw(st.booleans()):
+                # The update is a scan, whose steps must run in order.
+                kinds = ["vectorize", "parallel", "unroll"] if carried is None else ["unroll"]
+                getattr(branch, draw(st.sampled_from(kinds)))(loop, *draw(_SPLITS))
             specialize(branch, loop, carried, depth - 1)
         if draw(st.integers(0, 5)) == 5:
             definition.specialize_fail(f"failure {draw(st.integers(0, 99))}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from numbers import Integral
+from typing import Any, Self, TypeAlias
 
-from ..errors import SortError, UsageError
+from ..errors import SortError, UsageError, warn
 from ..terms import (
     Op,
     Sort,
@@ -21,7 +23,9 @@ from ..terms import (
     sorts_of,
 )
 from .branching import Branching, NameScope
-from .schedule import STAGE_DIRECTIVES, Directive, StageSchedule
+from .schedule import TAIL_STRATEGIES, Directive, StageSchedule, operand_kinds, reduction_origins
+
+LoopName: TypeAlias = str | Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +54,48 @@ class Signature:
     inlined: bool = False
 
 
-class Definition(Branching[Stage]):
+class LoopScheduling(ABC):
+    """The calls that arrange a stage's loops. A loop is given as a name or as a variable.
+
+    ``tail`` is one of Halide's strategies for an extent that the factor does not divide, such as
+    ``"GuardWithIf"``, ``"RoundUp"`` or ``"ShiftInwards"``.
+    """
+
+    def split(
+        self, loop: LoopName, outer: LoopName, inner: LoopName, factor: TermLike, tail: Any = None
+    ) -> Self:
+        """Split a loop in two, the inner one of ``factor`` steps."""
+        return self._arrange("split", loop, outer, inner, factor, tail)
+
+    def tile(self, x: LoopName, y: LoopName, *loops_and_factors: Any, tail: Any = None) -> Self:
+        """``tile(x, y, xo, yo, xi, yi, 32, 8)``, or ``tile(x, y, xi, yi, 32, 8)``."""
+        return self._arrange("tile", x, y, *loops_and_factors, tail)
+
+    def fuse(self, inner: LoopName, outer: LoopName, fused: LoopName) -> Self:
+        """Join two loops into one."""
+        return self._arrange("fuse", inner, outer, fused)
+
+    def reorder(self, *loops: LoopName) -> Self:
+        """Nest the named loops in this order, innermost first."""
+        return self._arrange("reorder", *loops)
+
+    def parallel(self, loop: LoopName, factor: TermLike | None = None, tail: Any = None) -> Self:
+        """Run a loop in parallel, in tasks of ``factor`` steps if that is given."""
+        return self._arrange("parallel", loop, factor, tail)
+
+    def vectorize(self, loop: LoopName, factor: TermLike | None = None, tail: Any = None) -> Self:
+        """Vectorize a loop, or split off and vectorize ``factor`` steps of it."""
+        return self._arrange("vectorize", loop, factor, tail)
+
+    def unroll(self, loop: LoopName, factor: TermLike | None = None, tail: Any = None) -> Self:
+        """Unroll a loop, or split off and unroll ``factor`` steps of it."""
+        return self._arrange("unroll", loop, factor, tail)
+
+    @abstractmethod
+    def _arrange(self, name: str, *operands: Any) -> Self: ...
+
+
+class Definition(LoopScheduling, Branching[Stage]):
     """A stage and its specializations. Scheduling calls return the definition, so they chain."""
 
     def __init__(
@@ -95,35 +140,11 @@ class Definition(Branching[Stage]):
         )
         return self
 
-    def split(self, loop: str, outer: str, inner: str, factor: TermLike) -> Self:
-        """Split a loop in two, the inner one of ``factor`` steps."""
-        return self._schedule("split", loop, outer, inner, factor)
-
-    def fuse(self, inner: str, outer: str, fused: str) -> Self:
-        """Join two loops into one."""
-        return self._schedule("fuse", inner, outer, fused)
-
-    def reorder(self, *loops: str) -> Self:
-        """Nest the named loops in this order, innermost first."""
-        return self._schedule("reorder", *loops)
-
-    def parallel(self, loop: str) -> Self:
-        """Mark a loop as parallel."""
-        return self._schedule("parallel", loop)
-
-    def vectorize(self, loop: str) -> Self:
-        """Mark a loop as vectorized."""
-        return self._schedule("vectorize", loop)
-
-    def unroll(self, loop: str) -> Self:
-        """Mark a loop as unrolled."""
-        return self._schedule("unroll", loop)
-
-    def prefetch(self, source: str, loop: str, offset: TermLike = 1) -> Self:
+    def prefetch(self, source: Any, loop: LoopName, offset: TermLike = 1) -> Self:
         """Prefetch what ``loop`` will read of ``source``, ``offset`` steps ahead."""
         return self._schedule("prefetch", source, loop, offset)
 
-    def compute_with(self, func: str, loop: str) -> Self:
+    def compute_with(self, func: Any, loop: LoopName) -> Self:
         """Fuse this stage's loops with another Func's, from the outermost to ``loop``."""
         return self._schedule("compute_with", func, loop)
 
@@ -136,9 +157,25 @@ class Definition(Branching[Stage]):
         return self._schedule("allow_race_conditions")
 
     def _schedule(self, name: str, *operands: TermLike) -> Self:
-        directive = make_directive(name, STAGE_DIRECTIVES[name], operands, self.scope.sorts)
+        directive = make_directive(name, operands, self.scope.sorts)
         self.body = replace(self.body, schedule=self.schedule.then(directive))
+        if name in ("parallel", "vectorize") and self._looks_racy(directive.operands[0]):
+            # Not an error: schedules that race could always be written, and saved.
+            warn(
+                f"{self.signature.name}: {directive} may race, as its steps use each other's "
+                "points. factfold.halide refuses it unless it proves otherwise; for a sum or "
+                "another associative update, call atomic() first"
+            )
         return self
+
+    def _looks_racy(self, loop: str) -> bool:
+        """Tell whether a reduction variable lacks an argument in which all accesses agree."""
+        reads = own_reads(self.body, self.signature)
+        agreed = (a for k, a in enumerate(self.args) if all(read[k] is a for read in reads))
+        variables = reduction_origins(self.schedule).get(loop, frozenset())
+        return not allows_races(self.schedule) and not variables <= free_variables(*agreed).keys()
+
+    _arrange = _schedule
 
     def _append(self, condition: Term, body: Stage, failure: str | None) -> Self:
         if self.signature.inlined:
@@ -173,27 +210,58 @@ def as_values(
     return tuple(terms)
 
 
-def make_directive(
-    name: str, kinds: str, operands: Sequence[TermLike], sorts: dict[str, Sort]
-) -> Directive:
-    """Return a directive whose operands are the names and terms that ``kinds`` asks for."""
-    if kinds.endswith("*"):
-        kinds = kinds[0] * len(operands)
-    checked: list[str | Term] = []
-    for kind, operand in zip(kinds, operands, strict=True):
-        if kind == "n":
-            checked.append(as_name(operand))
-        elif (term := as_term(operand, sorts=sorts)).sort.is_int:
-            checked.append(term)
-        else:
-            raise SortError(f"{name} needs an integer, but {abbreviate(term)} is {term.sort}")
-    sorts.update(sorts_of(*(term for term in checked if isinstance(term, Term)), known=sorts))
+def as_box(name: str, dimensions: int, domain: Sequence[int | range]) -> list[range]:
+    """Return the range along each variable of the domain over which a Func is realized."""
+    if not isinstance(domain, list | tuple) or len(domain) != dimensions:
+        raise UsageError(f"{name} needs a list of {dimensions} extents or ranges")
+    for each in domain:
+        if not isinstance(each, range) and (not isinstance(each, Integral) or each < 0):
+            raise UsageError(f"an extent must be a range or a whole number from 0 up, not {each!r}")
+    return [each if isinstance(each, range) else range(each) for each in domain]
+
+
+def own_reads(stage: Stage, signature: Signature) -> list[tuple[Term, ...]]:
+    """Return the arguments of each call that a stage makes of its own Func."""
+    nodes = postorder(*map(inline_lets, stage.terms))
+    return [t.args for t in nodes if t.op is Op.CALL and t.payload in signature.outputs]
+
+
+def allows_races(schedule: StageSchedule) -> bool:
+    return any(each.name in ("atomic", "allow_race_conditions") for each in schedule.directives)
+
+
+def make_directive(name: str, operands: Sequence[Any], sorts: dict[str, Sort]) -> Directive:
+    """Return a directive with checked operands. The last ones are left out if they are None."""
+    while operands and operands[-1] is None:
+        operands = operands[:-1]
+    checked = [
+        as_name(each) if kind == "n" else _tail(each) if kind == "t" else integer(name, each, sorts)
+        for kind, each in zip(operand_kinds(name, len(operands)), operands, strict=True)
+    ]
     return Directive(name, tuple(checked))
 
 
+def integer(purpose: str, value: TermLike, sorts: dict[str, Sort]) -> Term:
+    """Return an integer term, and record the types of its names."""
+    term = as_term(value, sorts=sorts)
+    if not term.sort.is_int:
+        raise SortError(f"{purpose} needs an integer, but {abbreviate(term)} is {term.sort}")
+    sorts.update(sorts_of(term, known=sorts))
+    return term
+
+
+def _tail(value: object) -> str:
+    spelled = str(getattr(value, "name", value)).replace("_", "").lower()
+    for strategy in TAIL_STRATEGIES:
+        if strategy.lower() == spelled:
+            return strategy
+    raise UsageError(f"{value!r} is no tail strategy: use one of {', '.join(TAIL_STRATEGIES)}")
+
+
 def as_name(value: object) -> str:
-    """Return the name that ``value``, text or a variable, stands for."""
-    name = value.payload if isinstance(value, Term) and value.op is Op.VAR else value
+    """Return the name that ``value``, which is text, a variable or a Func, stands for."""
+    name = getattr(value, "name", value)
+    name = value.payload if isinstance(value, Term) and value.op is Op.VAR else name
     if not isinstance(name, str) or not name or not name.isprintable():
         raise UsageError(f"expected a name or a variable, not {value!r}")
     return name
@@ -207,8 +275,7 @@ def _check_stage(stage: Stage, signature: Signature, is_update: bool) -> None:
         raise SortError(f"{name} holds {needed}, but this definition gives {shown}: cast it")
     if stage.predicate.sort is not Sort.BOOL:
         raise SortError(f"a predicate must be boolean, not {stage.predicate.sort}")
-    nodes = postorder(*map(inline_lets, stage.terms))
-    own_calls = [t.args for t in nodes if t.op is Op.CALL and t.payload in signature.outputs]
+    own_calls = own_reads(stage, signature)
     if not is_update and (own_calls or stage.predicate.payload is not True):
         raise UsageError(
             f"the pure definition of {name} cannot call it or have a predicate: use update"

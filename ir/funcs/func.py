@@ -27,17 +27,30 @@ from ..terms import (
     var,
 )
 from .branching import NameScope
-from .definition import Definition, Signature, Stage, as_name, as_values, make_directive
+from .definition import (
+    Definition,
+    LoopName,
+    LoopScheduling,
+    Signature,
+    Stage,
+    as_name,
+    as_values,
+    integer,
+    make_directive,
+)
 from .printer import format_func
-from .schedule import FUNC_DIRECTIVES, Directive, Loop, ReductionVariable, StageSchedule
+from .schedule import Directive, Loop, ReductionVariable, StageSchedule
 
 
-class Func(Displayable):
+class Func(LoopScheduling, Displayable):
     """A pure definition, ordered updates, and scheduling.
 
     ``values`` is one expression or a list of them. Names in it that are not among the int32
     ``variables`` are parameters, and ``sorts`` may give their types. Calls read other Funcs or
     input arrays; the values of a Func ``g`` that has several are ``g.0(...)``, ``g.1(...)``.
+
+    As in Halide, ``Func("f")`` is defined later by ``f[x, y] = ...``, a further assignment is an
+    update, and ``split``, ``vectorize`` and the like schedule the pure definition.
 
     >>> f = Func("f", ["x"], "select(p < 4, x, 0 - x)")
     >>> _ = f.specialize("p > 9")
@@ -48,12 +61,19 @@ class Func(Displayable):
     def __init__(
         self,
         name: str,
-        variables: Sequence[str | Term],
-        values: TermLike | Sequence[TermLike],
+        variables: Sequence[str | Term] = (),
+        values: TermLike | Sequence[TermLike] | None = None,
         *,
         sorts: Mapping[str, Sort | str] | None = None,
     ) -> None:
         self._declare(name, variables, sorts or {})
+        self._stages: list[Definition] = []
+        if values is not None:
+            self._define(values)
+        elif self.variables:
+            raise UsageError(f"give {name} its values too, or write Func.external for an input")
+
+    def _define(self, values: TermLike | Sequence[TermLike]) -> None:
         _note_explicit_sorts(values, self._sorts)
         terms = as_values(values, self._sorts)
         self._declare_outputs([term.sort for term in terms])
@@ -90,6 +110,7 @@ class Func(Displayable):
 
     @property
     def definition(self) -> Definition:
+        self._require_declared()
         if not self._stages:
             raise UsageError(f"{self.name} is external, so it has no definition")
         return self._stages[0]
@@ -117,16 +138,31 @@ class Func(Displayable):
 
     def __call__(self, *args: TermLike) -> Any:
         """Return the term that reads this Func there, or a tuple if it has several values."""
+        self._require_declared()
         if len(args) != len(self.variables):
             raise SortError(f"{self.name} takes {len(self.variables)} arguments, not {len(args)}")
         terms = [as_term(arg, sorts=self._sorts) for arg in args]
         reads = tuple(call(name, *terms, sort=sort) for name, sort in self.outputs.items())
         return reads if len(reads) > 1 else reads[0]
 
+    def __getitem__(self, args: Any) -> Any:
+        return self(*_listed(args))
+
+    def __setitem__(self, args: Any, values: TermLike | Sequence[TermLike]) -> None:
+        if self._signature.outputs:
+            self.update(_listed(args), values)
+            return
+        defined = Func(self.name, _listed(args), values, sorts=self._sorts)
+        defined._signature.inlined = self._signature.inlined
+        self._signature, self._sorts = defined._signature, defined._sorts
+        self._stages = defined._stages
+
+    __iter__ = None  # Python would otherwise iterate over f[0], f[1], ... for ever.
+
     def update(
         self,
-        args: Sequence[TermLike],
-        values: TermLike | Sequence[TermLike],
+        args: Sequence[TermLike] | int = 0,
+        values: TermLike | Sequence[TermLike] | None = None,
         *,
         over: Mapping[str, tuple[TermLike, TermLike]] | None = None,
         where: TermLike = True,
@@ -134,9 +170,17 @@ class Func(Displayable):
         """Append ``f(args) = values`` and return its definition.
 
         It runs, ``where`` the predicate holds, at each point of ``over``, which maps reduction
-        variables, innermost first, to their ``(min, extent)``.
+        variables, innermost first, to their ``(min, extent)``. Without ``values``, ``f.update(0)``
+        returns the first update, as in Halide.
         """
         _ = self.definition
+        if values is None:
+            if over or type(args) is not int or not 0 <= args < len(self.updates):
+                raise UsageError(
+                    f"{self.name} has {len(self.updates)} updates: pass the number of one, from 0, "
+                    "or the arguments and values of a new one"
+                )
+            return self.updates[args]
         sorts = dict(self._sorts)
         _note_explicit_sorts([*_listed(args), *_listed(values), where], sorts)
         reduction = tuple(self._reduction_variable(*item, sorts) for item in (over or {}).items())
@@ -189,7 +233,7 @@ class Func(Displayable):
             raise UsageError(f"{self.name} is specialized, so it cannot be inlined")
         return self._schedule("compute_inline")
 
-    def compute_at(self, consumer: str, loop: str) -> Self:
+    def compute_at(self, consumer: Func | str, loop: LoopName) -> Self:
         """Compute the Func as needed inside a consumer's loop."""
         return self._schedule("compute_at", consumer, loop)
 
@@ -197,15 +241,15 @@ class Func(Displayable):
         """Allocate the Func's storage outside all loops."""
         return self._schedule("store_root")
 
-    def store_at(self, consumer: str, loop: str) -> Self:
+    def store_at(self, consumer: Func | str, loop: LoopName) -> Self:
         """Allocate the Func's storage inside a consumer's loop."""
         return self._schedule("store_at", consumer, loop)
 
-    def reorder_storage(self, *variables: str) -> Self:
+    def reorder_storage(self, *variables: LoopName) -> Self:
         """Lay the storage out in this order, innermost first."""
         return self._schedule("reorder_storage", *map(self._own_variable, variables))
 
-    def bound(self, variable: str, start: TermLike, extent: TermLike) -> Self:
+    def bound(self, variable: LoopName, start: TermLike, extent: TermLike) -> Self:
         """State the range that is computed along a variable."""
         return self._schedule("bound", self._own_variable(variable), start, extent)
 
@@ -228,10 +272,10 @@ class Func(Displayable):
         return str(self) == str(other) if isinstance(other, Func) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash((self.name, self.variables))
+        return hash(self.name)
 
     def __str__(self) -> str:
-
+        self._require_declared()
         return format_func(self)
 
     def __repr__(self) -> str:
@@ -249,6 +293,10 @@ class Func(Displayable):
         known = {key: as_sort(sort) for key, sort in sorts.items()}
         self._sorts = sorts_of(*map(var, names), known=known)
         self.schedule: tuple[Directive, ...] = ()
+
+    def _require_declared(self) -> None:
+        if not self._signature.outputs:
+            raise UsageError(f"{self.name} is not defined yet: write {self.name}[x] = ... first")
 
     def _declare_outputs(self, sorts: Sequence[Sort]) -> None:
         for index, sort in enumerate(sorts):
@@ -276,15 +324,19 @@ class Func(Displayable):
                 f"over must map new names to (min, extent), not {name!r} to {limits!r}"
             )
         sorts.update(sorts_of(var(name), known=sorts))
-        return ReductionVariable(name, *make_directive("over", "ee", limits, sorts).operands)
+        return ReductionVariable(name, *(integer("over", limit, sorts) for limit in limits))
 
-    def _own_variable(self, variable: str) -> str:
+    def _own_variable(self, variable: LoopName) -> LoopName:
         if as_name(variable) not in self.variables:
             raise UsageError(f"{self.name} has no variable {variable!r}, only {self.variables}")
         return variable
 
-    def _schedule(self, name: str, *operands: TermLike) -> Self:
-        self.schedule += (make_directive(name, FUNC_DIRECTIVES[name], operands, self._sorts),)
+    def _arrange(self, name: str, *operands: Any) -> Self:
+        self.definition._arrange(name, *operands)
+        return self
+
+    def _schedule(self, name: str, *operands: Any) -> Self:
+        self.schedule += (make_directive(name, operands, self._sorts),)
         if name.startswith("compute_"):
             self._signature.inlined = name == "compute_inline"
         return self
@@ -321,6 +373,7 @@ def as_pipeline(funcs: Mapping[str, Func] | Iterable[Func]) -> dict[str, Func]:
     for func in funcs.values() if isinstance(funcs, Mapping) else funcs:
         if not isinstance(func, Func):
             raise UsageError(f"a pipeline holds Funcs, not {type(func).__name__}")
+        func._require_declared()
         if by_name.setdefault(func.name, func) is not func:
             raise UsageError(f"two different Funcs are named {func.name!r}: rename one")
     producers = {name: func for func in by_name.values() for name in func.outputs}

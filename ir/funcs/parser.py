@@ -24,7 +24,7 @@ from ..terms import (
 from .definition import Definition
 from .func import Func, as_pipeline
 from .printer import FORMAT_VERSION
-from .schedule import FUNC_DIRECTIVES, STAGE_DIRECTIVES
+from .schedule import FUNC_DIRECTIVES, STAGE_DIRECTIVES, operand_kinds
 
 _QUOTED = r'`(?:[^`\n]|``)++`|"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = re.compile(rf"({_QUOTED})|#.*|^\s*//.*")
@@ -212,7 +212,7 @@ class _Reader:
 
     def _directive(self, line: _Span, name: str, operands: list[_Span]) -> None:
         if self.func is not None and name in FUNC_DIRECTIVES:
-            getattr(self.func, name)(*self._operands(name, FUNC_DIRECTIVES[name], operands))
+            getattr(self.func, name)(*self._operands(name, operands))
             return
         known = ["specialize", "specialize_fail", *STAGE_DIRECTIVES, *FUNC_DIRECTIVES]
         if name not in known:
@@ -223,19 +223,21 @@ class _Reader:
             raise ParseError(f"{name} must be indented beneath a definition")
         definition = self.open[-1][1]
         if name == "specialize":
-            branch = definition.specialize(self._operands(name, "e", operands)[0])
+            if len(operands) != 1:
+                raise ParseError(f"specialize takes 1 operand, not {len(operands)}")
+            branch = definition.specialize(self._term(operands[0]))
             self.open.append((line.origin.column, branch))
         elif name == "specialize_fail":
             definition.specialize_fail(_message(operands))
         else:
-            getattr(definition, name)(*self._operands(name, STAGE_DIRECTIVES[name], operands))
+            getattr(definition, name)(*self._operands(name, operands))
 
-    def _operands(self, name: str, kinds: str, operands: list[_Span]) -> list[str | Term]:
-        kinds = kinds[0] * len(operands) if kinds.endswith("*") else kinds
-        if len(kinds) != len(operands):
-            raise ParseError(f"{name} takes {len(kinds)} operands, not {len(operands)}")
-        pairs = zip(kinds, operands, strict=True)
-        return [span.name() if kind == "n" else self._term(span) for kind, span in pairs]
+    def _operands(self, name: str, operands: list[_Span]) -> list[str | Term]:
+        try:
+            pairs = zip(operand_kinds(name, len(operands)), operands, strict=True)
+        except UsageError as error:
+            raise ParseError(str(error)) from None
+        return [self._term(span) if kind == "e" else span.name() for kind, span in pairs]
 
 
 def _message(operands: list[_Span]) -> str:

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..errors import EvaluationError, LimitError, UsageError
+from ..errors import EvaluationError, LimitError
 from ..terms import Op, Term, evaluate_array, fold, inline_lets, postorder, rebuild, var
 from ..terms.arrays import Array
-from .definition import Stage
+from .definition import Stage, as_box
 
 if TYPE_CHECKING:
     from .func import Func
@@ -90,23 +90,11 @@ def realize(
     pipeline: Mapping[str, Func],
 ) -> Array | tuple[Array, ...]:
     """Return the values of ``func`` over ``domain``; see ``Func.realize``."""
-
-    if not isinstance(domain, list | tuple) or len(domain) != len(func.variables):
-        raise UsageError(f"{func.name} needs a list of {len(func.variables)} extents or ranges")
-    box = [_as_range(extent) for extent in domain]
-
+    box = as_box(func.name, len(func.variables), domain)
     run, points = _Run(pipeline, values), _grid(box)
     run.infer_bounds(func, points)
     results = run.finish(run.compute(func, points))
     return tuple(results) if len(results) > 1 else results[0]
-
-
-def _as_range(extent: Any) -> range:
-    if isinstance(extent, range):
-        return extent
-    if not isinstance(extent, int | np.integer) or extent < 0:
-        raise UsageError(f"an extent must be a range or a whole number from 0 up, not {extent!r}")
-    return range(extent)
 
 
 def _grid(box: Box) -> list[Array]:

@@ -12,14 +12,16 @@ from typing import Any
 from ..errors import UsageError
 from ..terms import Op, Term, quote_name
 
-# The operands of each directive: "n" is a name, "e" an integer expression, "*" repeats the last.
+# The forms of each directive's operands: "n" is a name, "e" an integer expression, "t" a tail
+# strategy, and "*" repeats the last.
 STAGE_DIRECTIVES = {
-    "split": "nnne",
+    "split": "nnne nnnet",
+    "tile": "nnnnee nnnneet nnnnnnee nnnnnneet",
     "fuse": "nnn",
     "reorder": "n*",
-    "parallel": "n",
-    "vectorize": "n",
-    "unroll": "n",
+    "parallel": "n ne net",
+    "vectorize": "n ne net",
+    "unroll": "n ne net",
     "prefetch": "nne",
     "compute_with": "nn",
     "atomic": "",
@@ -35,6 +37,20 @@ FUNC_DIRECTIVES = {
     "bound": "nee",
     "memoize": "",
 }
+TAIL_STRATEGIES = (
+    *("Auto", "GuardWithIf", "Predicate", "PredicateLoads", "PredicateStores"),
+    *("RoundUp", "RoundUpAndBlend", "ShiftInwards", "ShiftInwardsAndBlend"),
+)
+
+
+def operand_kinds(name: str, count: int) -> str:
+    """Return a letter for each of a directive's ``count`` operands."""
+    forms = (STAGE_DIRECTIVES | FUNC_DIRECTIVES)[name].split(" ")
+    for form in forms:
+        if form.endswith("*") or len(form) == count:
+            return form[0] * count if form.endswith("*") else form
+    counts = " or ".join(str(len(form)) for form in forms)
+    raise UsageError(f"{name} takes {counts} operands, not {count}")
 
 
 @dataclass(frozen=True)
@@ -76,11 +92,46 @@ class StageSchedule:
 
     def then(self, directive: Directive) -> StageSchedule:
         """Return this schedule with one more directive, which must suit its loops."""
-        loops = _rearranged(list(self.loops), directive)
-        names = [loop.name for loop in loops]
-        if len(set(names)) < len(names):
-            raise UsageError(f"{directive} would give two loops one name: choose another")
-        return replace(self, loops=tuple(loops), directives=(*self.directives, directive))
+        loops, steps = list(self.loops), _primitives(directive, self.loops)
+        for step in steps:
+            names = [loop.name for loop in _rearranged(loops, step)]
+            if len(set(names)) < len(names):
+                raise UsageError(f"{directive} would give two loops one name: choose another")
+        return replace(self, loops=tuple(loops), directives=(*self.directives, *steps))
+
+
+def reduction_origins(schedule: StageSchedule) -> dict[str, frozenset[str]]:
+    """Return the reduction variables that each loop steps through. Pure loops are left out."""
+    origins = {r.name: frozenset({r.name}) for r in schedule.reduction}
+    for directive in schedule.directives:
+        match directive.name, directive.operands:
+            case "split", (old, outer, inner, *_) if old in origins:
+                origins[outer] = origins[inner] = origins.pop(old)
+            case "fuse", (inner, outer, fused) if inner in origins or outer in origins:
+                origins[fused] = origins.pop(inner, frozenset()) | origins.pop(outer, frozenset())
+    return origins
+
+
+def _primitives(directive: Directive, loops: tuple[Loop, ...]) -> list[Directive]:
+    """Write a tile, or a marking with a factor, as the splits that it stands for."""
+    name, operands = directive.name, directive.operands
+    if name == "tile":
+        count = 6 if len(operands) >= 8 else 4
+        x, y, *outers, xi, yi = operands[:count]
+        (xo, yo), (width, height, *tail) = outers or (x, y), operands[count:]
+        return [
+            Directive("split", (x, xo, xi, width, *tail)),
+            Directive("split", (y, yo, yi, height, *tail)),
+            Directive("reorder", (xi, yi, xo, yo)),
+        ]
+    if name in ("parallel", "vectorize", "unroll") and len(operands) > 1:
+        outer = inner = operands[0]
+        while inner == outer or any(loop.name == inner for loop in loops):
+            inner += f".{name[0]}"
+        marked = outer if name == "parallel" else inner
+        split = Directive("split", (outer, outer, inner, *operands[1:]))
+        return [split, Directive(name, (marked,))]
+    return [directive]
 
 
 def _rearranged(loops: list[Loop], directive: Directive) -> list[Loop]:
@@ -92,7 +143,7 @@ def _rearranged(loops: list[Loop], directive: Directive) -> list[Loop]:
         return names.index(name)
 
     match directive.name, directive.operands:
-        case "split", (old, outer, inner, factor):
+        case "split", (old, outer, inner, factor, *_):
             if factor.op is Op.CONST and factor.payload < 1:
                 raise UsageError(f"{directive}: the factor must be at least 1")
             at = position(old)

@@ -39,8 +39,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("path", SOURCES, ids=str)
 def test_docstrings(path):
-    if "torch" in path.parts:
-        pytest.importorskip("torch", reason="the torch extra is not installed")
+    for extra in {"torch", "halide"} & {*path.parts}:
+        pytest.importorskip(extra, reason=f"the {extra} extra is not installed")
     parts = [part for part in path.with_suffix("").parts if part not in ("factfold", "__init__")]
     failed, tried = doctest.testmod(importlib.import_module(".".join(["factfold", *parts])))
     assert tried and not failed
@@ -53,6 +53,8 @@ def test_pages(page, capsys, monkeypatch):
     for code in blocks(page, "python"):
         if "import torch" in code and find_spec("torch") is None:
             pytest.skip("the torch extra is not installed")
+        if re.search(r"import (factfold\.)?halide", code) and find_spec("halide") is None:
+            pytest.skip("the halide extra is not installed")
         exec(compile(code, str(page), "exec"), vars(script))
     for session in blocks(page, "console"):
         for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M):

@@ -18,6 +18,7 @@ from factfold.ir import (
     load_funcs,
     parse_funcs,
     save_funcs,
+    var,
 )
 from factfold.testing import funcs
 
@@ -65,6 +66,10 @@ def test_a_bare_name_takes_its_type_from_the_func():
         (lambda f: f.update(["x"], "f(x - 1)"), "must pass it unchanged"),
         (lambda f: f.update(["x"], "(float32)q"), "f holds int32"),
         (lambda f: f.definition.vectorize("y"), "no loop 'y'"),
+        (lambda f: f.vectorize("x", 8, "Wag"), "no tail strategy"),
+        (lambda f: f.update(0), "has 0 updates"),
+        (lambda f: Func("g")["x"], "g is not defined yet"),
+        (lambda f: f.realize([2], funcs=[Func("g")]), "g is not defined yet"),
         (lambda f: f.realize([2]), "no value for the variable 'p'"),
         (lambda f: f.realize([2, 2]), "1 extents"),
     ],
@@ -140,7 +145,8 @@ def test_files_as_people_save_them(tmp_path):
         ("f(x) = x +", "<text>:1:11: expected an expression"),
         ("f(x) = x\n  specialize(x > 0)", "<text>:2: the condition"),
         ("f(x) = x\nspecialize(p > 0)", "<text>:2: specialize must be indented"),
-        ("f(x) = x\n  tile(x)", "<text>:2: unknown directive 'tile'"),
+        ("f(x) = x\n  twist(x)", "<text>:2: unknown directive 'twist'"),
+        ("f(x) = x\n  split(x, 8)", "<text>:2: split takes 4 or 5 operands"),
         ("version 3\nf(x) = x", "format versions up to 2"),
         ("# nothing", "no Func is defined"),
     ],
@@ -171,3 +177,39 @@ def test_every_scheduling_call_is_kept_in_the_text_form():
     assert "prefetch(g, o, 2)" in text and "store_at(h, y)" in text and text.count("\n") == 12
     assert str(parse_funcs(text)["f"]) == text
     assert "compute_root()\n    store_root()" in str(f.compute_root().store_root())
+
+
+def test_what_a_halide_user_types():
+    x, y, xi, yi = map(var, ("x", "y", "xi", "yi"))
+    f, g = Func("f"), Func("g")
+    f[x, y] = x + y
+    g[x, y] = f[x, y] * 2
+    g[x, 0] += 1
+    assert g.tile(x, y, xi, yi, 8, 2, tail="guard_with_if").vectorize(xi, 4).parallel(y, 3) is g
+    g.update().unroll(x, 2, "RoundUp")
+    f.compute_at(g, x)
+    assert g.realize([2, 2], funcs=[f]).tolist() == [[1, 2], [3, 4]]
+    assert [(loop.name, loop.kind) for loop in g.definition.schedule.loops] == [
+        *[("xi.v", "vectorize"), ("xi", "serial"), ("yi", "serial")],
+        *[("x", "serial"), ("y.p", "serial"), ("y", "parallel")],
+    ]
+    text = """
+    f(x, y) = x + y
+        compute_at(g, x)
+    g(x, y) = f(x, y)*2
+        tile(x, y, xi, yi, 8, 2, GuardWithIf)
+        vectorize(xi, 4)
+        parallel(y, 3)
+    g(x, 0) = g(x, 0) + 1
+        unroll(x, 2, RoundUp)
+    """
+    assert parse_funcs(text) == parse_funcs(f"{f}\n{g}") == {"f": f, "g": g}
+
+
+def test_a_loop_that_looks_racy_warns(recwarn):
+    f = Func("f", ["x"], "x")
+    f.update(["r"], "f(r) + 1", over={"r": (1, 8)}).parallel("r")
+    f.update([0], "f(0) + r", over={"r": (1, 8)}).atomic().parallel("r")
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"parallel\(r, 2\) may race"):
+        f.update(["r"], "f(r - 1) + 1", over={"r": (1, 8)}).parallel("r", 2)
