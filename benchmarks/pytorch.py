@@ -24,8 +24,9 @@ from benchmarks import models
 from benchmarks.measure_peak import peak_bytes
 from benchmarks.tables import Target, print_targets
 from factfold.solver import BudgetError
+from factfold.torch.by_shape import ShapeByShape
 from factfold.torch.effects import count_flops
-from factfold.torch.planning import Options, ShapeByShape
+from factfold.torch.planning import Options
 
 MODELS = ("gpt2", "llama", "bert", "resnet", "unet")
 MIN_CUT_BUDGETS = (0.7, 0.5, 0.3, 0.1)
@@ -72,7 +73,7 @@ class Adjustable:
 
     def __call__(self, capture: Any) -> Callable[..., Any]:
         choosers = cache(lambda budget: ShapeByShape(Options(budget=budget))(capture))
-        return lambda sizes: choosers(self.budget)(sizes)
+        return lambda inputs: choosers(self.budget)(inputs)
 
 
 @dataclass

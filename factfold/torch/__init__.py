@@ -10,6 +10,7 @@ from .api import backend, compile
 from .errors import CaptureError
 from .exporter import to_fx, trace_nodes
 from .importer import import_graph
+from .in_place import disable, enable, step_of
 from .ranges.report import RangePlan
 from .report import StepPlan
 from .step import CompiledStep
@@ -21,7 +22,10 @@ __all__ = [
     "StepPlan",
     "backend",
     "compile",
+    "disable",
+    "enable",
     "import_graph",
+    "step_of",
     "to_fx",
     "trace_nodes",
 ]

@@ -5,12 +5,15 @@ from os import PathLike
 from typing import Any, Literal
 
 from torch import nn
+from torch.optim import Optimizer
 
 from factfold.ir import Given, UsageError, as_facts
 from factfold.rewrite import Pass
 
+from .by_shape import ShapeByShape
+from .diagnosis import refuse_wrappers
 from .frontend import Backend
-from .planning import Options, ShapeByShape
+from .planning import Options
 from .ranges.dimensions import DynamicShapes
 from .ranges.entry import OverRange
 from .step import CompiledStep
@@ -22,6 +25,7 @@ def compile(
     *,
     passes: Sequence[Pass] = (),
     outputs: Sequence[str | int] | None = None,
+    optimizer: Optimizer | None = None,
     dynamic_shapes: Any = None,
     given: Given = (),
     max_branches: int = 8,
@@ -34,14 +38,16 @@ def compile(
 ) -> CompiledStep:
     """Return ``module`` with a forward and backward pass that allocate at most ``budget``.
 
-    ``budget`` is bytes, text such as ``"2GiB"``, or a share of the unplanned peak such as
-    ``"50%"``. It covers activations, gradients and kernel workspaces, but not what exists before
-    the call, such as parameters. The first call at each input shape plans the step, and raises
-    `CaptureError` or `BudgetError` rather than run outside the budget.
+    ``budget`` is bytes, text such as ``"2GiB"``, a share of the unplanned peak such as ``"50%"``,
+    or ``"min"`` for the lowest peak found. It covers activations, gradients and kernel workspaces,
+    but not what exists before the call, such as parameters. The first call at each input shape
+    plans the step, and raises `CaptureError` or `BudgetError` rather than run outside the budget.
 
     ``passes`` rewrite the graph of the forward and backward pass before it is planned, as in
     `factfold.optimize`. ``outputs``, such as ``["loss"]``, names the members of the module's output
-    that a call which records gradients keeps; the others need then never exist.
+    that a call which records gradients keeps; the others need then never exist. An ``optimizer``
+    steps each parameter inside the backward pass and frees its gradient, which rules out gradient
+    accumulation and clipping by global norm.
 
     With ``dynamic_shapes``, as ``torch.export`` takes it, the first call plans the whole range of
     its ``Dim``s and the facts ``given`` about them, with at most ``max_branches`` plans for each
@@ -63,10 +69,12 @@ def compile(
             f"expected a torch.nn.Module, not {type(module).__name__}: wrap a function in one, or "
             "use torch.compile with factfold.torch.backend"
         )
+    refuse_wrappers(module)
     options = Options(
         budget=budget,
         passes=passes,
         outputs=outputs,
+        optimizer=optimizer,
         costs=costs,
         time_limit=time_limit,
         work_limit=work_limit,
@@ -90,4 +98,9 @@ def backend(budget: int | str, **options: Any) -> Backend:
 
     It takes `compile`'s other options. Its ``plan`` is that of the latest call.
     """
+    if options.get("outputs") is not None:
+        raise UsageError(
+            "a back end never sees the module's output, so it cannot take outputs=: use "
+            "factfold.torch.enable, or return only the loss"
+        )
     return Backend(ShapeByShape(Options(budget=budget, **options)))

@@ -15,11 +15,13 @@ from factfold.rewrite import Pass, optimize
 
 from . import passes
 from .arguments import arguments_of
+from .aten import storage_owners
 from .errors import CaptureError
 from .exporter import lower_to_aten
 from .importer import read_fx, refuse_data_dependence
+from .optimizer import Updates
 from .private.joint import Trace
-from .private.tracing import evaluate_size, plain_size, shape_conditions
+from .private.tracing import evaluate_size, plain_size, shape_conditions, traced_in_backward
 from .tensors import Resolver
 
 _TENSOR = object()
@@ -31,7 +33,8 @@ class Step:
 
     The graph runs the forward pass up to the marker ``FORWARD_END``. If there is a backward pass,
     the marker ``BACKWARD_START`` follows and brings the tangents. Its outputs are the results that
-    are tensors, then the gradients, then the markers and the tangents.
+    are tensors, then the gradients, then the markers and the tangents. In the place of a gradient
+    that an optimizer consumes stands the marker of that update.
     """
 
     graph: Graph
@@ -40,6 +43,7 @@ class Step:
     tangents: Mapping[int, str]  # By the position of the result that each belongs to.
     result_count: int
     template: tuple[Any, ...]  # The results, then the gradients, with `_TENSOR` for each output.
+    updates: Updates | None = None
 
     @cached_property
     def results(self) -> tuple[Any, ...]:
@@ -49,7 +53,26 @@ class Step:
     @cached_property
     def gradients(self) -> tuple[Value | None, ...]:
         """One for each input; empty without a backward pass."""
-        return self._returned[self.result_count :]
+        gradients = list(self._returned[self.result_count :])
+        for position in self.updated:
+            gradients[position] = self.graph.producer(gradients[position]).inputs[0]
+        return tuple(gradients)
+
+    @cached_property
+    def updated(self) -> tuple[int, ...]:
+        """The positions of the inputs that an optimizer steps inside the backward pass."""
+        return tuple(position for position, _ in self.updates.memory) if self.updates else ()
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """For each value, by name, the one whose allocation holds its elements."""
+        return storage_owners(self.graph.nodes)
+
+    @cached_property
+    def written(self) -> frozenset[str]:
+        """The allocations that may change after they are made: by a node, or as gradients."""
+        values = [*self.gradients, *(v for node in self.graph.nodes for v in node.written)]
+        return frozenset(self.owners[name] for name in _names(values))
 
     @cached_property
     def parts(self) -> list[list[str]]:
@@ -59,7 +82,7 @@ class Step:
             return [forward]
         # Autograd or the caller may hold the tangents until the backward pass returns.
         held = [*self.tangents.values(), passes.SCALARS, passes.BACKWARD_END]
-        return [forward, [*_names(self.gradients), *held]]
+        return [forward, [*_names(self._returned[self.result_count :]), *held]]
 
     @cached_property
     def _returned(self) -> tuple[Any, ...]:
@@ -78,6 +101,10 @@ class Capture:
         """For each input, a fake tensor, a symbol or a constant."""
         self._positions = {x: n for n, x in enumerate(self.examples) if isinstance(x, sympy.Symbol)}
         self.symbols = tuple(self._positions)
+        returned: Any = trace.graph.graph.output_node().args[0]
+        gradients = returned[trace.result_count :]
+        self.trained = tuple(n for n, gradient in enumerate(gradients) if gradient is not None)
+        """The positions of the inputs that get a gradient."""
         self.conditions = shape_conditions(trace.environment, self.symbols)
 
     def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
@@ -87,13 +114,19 @@ class Capture:
     def symbol_values(self, sizes: Sequence[int]) -> dict[str, int]:
         return {symbol.name: size for symbol, size in zip(self.symbols, sizes, strict=True)}
 
-    def at(self, sizes: Sequence[int], user_passes: Sequence[Pass] = ()) -> Step:
+    def at(
+        self, sizes: Sequence[int], user_passes: Sequence[Pass] = (), updates: Updates | None = None
+    ) -> Step:
         """The step with ``sizes`` in place of the symbols."""
         values = self.symbol_values(sizes)
-        return self.step(lambda size: evaluate_size(size, values), user_passes)
+        return self.step(lambda size: evaluate_size(size, values), user_passes, updates=updates)
 
     def step(
-        self, resolve: Resolver, user_passes: Sequence[Pass] = (), facts: Iterable[Term] = ()
+        self,
+        resolve: Resolver,
+        user_passes: Sequence[Pass] = (),
+        facts: Iterable[Term] = (),
+        updates: Updates | None = None,
     ) -> Step:
         """Import the trace, run the user's passes on it, and prepare it for rematerialization."""
         trace, count = self.trace, len(self.trace.input_names)
@@ -111,16 +144,28 @@ class Capture:
             graph = lower_to_aten(optimize(graph, passes=user_passes).graph)
         graph = passes.update_statistics_once(graph)
         graph = passes.isolate_writes(graph)
+        early: set[str] = set()
+        if tangents:
+            buffers = set(_names(inputs[position] for position in trace.buffers))
+            traced = trace.graph.graph.nodes
+            late = {n.name for n in traced if n.op == "call_function" and traced_in_backward(n)}
+            graph, early = passes.isolate_buffers(graph, buffers, late, tangents)
         graph = passes.save_generator_states(graph)
         graph = passes.copy_scalar_results(graph, results)
         graph = passes.copy_unfit_gradients(graph, parameters)
+        graph = passes.split_at_backward(graph, results, tangents, early)
+        if updates:
+            places = {position: n for n, position in enumerate(self.trained, results)}
+            stepped = {places[n]: (inputs[n].name, each.workspace) for n, each in updates.memory}
+            graph = passes.update_in_backward(graph, stepped)
         return Step(
-            graph=passes.split_at_backward(graph, results, tangents),
+            graph=graph,
             inputs=tuple(x.name if isinstance(x, Value) else None for x in inputs[:count]),
             input_names=trace.input_names,
             tangents=dict(zip(trace.differentiable, tangents, strict=True)),
             result_count=trace.result_count,
             template=tuple(_TENSOR if isinstance(x, Value) else x for x in returned),
+            updates=updates,
         )
 
 

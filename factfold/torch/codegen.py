@@ -1,34 +1,113 @@
 """Turning a planned graph and its schedule into Python code for the forward and backward pass."""
 
+import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 
-from factfold.ir import Node, Term, Trait, Value, compile_terms, last_uses
+from factfold.ir import Node, Term, Trait, Value, compile_terms, last_uses, same_layout, same_shape
 
 from . import kernels
 from .arguments import Arguments, arguments_of, named_arguments, target_of
+from .aten import has_effect
 from .capture import Step
 from .exporter import stored_tensor
 from .passes import BACKWARD_START, is_marker
 from .private.tracing import UNSAFE_VIEW, evaluate_size
+from .tensors import axis_order, placement, tensor_type_of, torch_dtype
 
 
-@dataclass(frozen=True)
+class Stretch(NamedTuple):
+    """A run of the backward schedule, and the inputs, by position, that it concerns."""
+
+    nodes: Sequence[Node]
+    delivers: tuple[int, ...]  # Their gradients are finished when it ends.
+    reads: tuple[int, ...]
+
+
 class Code:
-    """Both passes of a step. They hold each tensor only until its last read.
+    """Code that runs the nodes named in ``schedule``, for any values of the symbols.
 
-    ``forward(inputs, symbols)`` returns the results and the tensors that the backward pass needs.
-    ``backward(saved, tangents, symbols)`` empties the list ``saved`` and returns the gradients.
+    Views need not be listed: each is made just before it is read, from the newest copy. Each tensor
+    is held only until its last read. ``forward(inputs, symbols)`` returns the results and the
+    tensors that the backward pass needs.
     """
 
-    forward: Callable[..., Any]
-    backward: Callable[..., Any]
-    source: str
+    def __init__(self, step: Step, schedule: Sequence[str]) -> None:
+        nodes = list(map(step.graph.node, schedule))
+        split = schedule.index(BACKWARD_START) if step.tangents else len(schedule)
+        self.stretches = _stretches(step, nodes[split:])
+        self._step = step
+        self._writer = writer = _Writer(step)
+        forward = [writer.receive("inputs", step.inputs), *writer.run(nodes[:split])]
+        results = writer.deliver(step.results, forward)
+        writer.forget_views()
+
+        every = frozenset(step.tangents)
+        backward = self._write_backward(every)
+        defined = {name for statement in backward for name in statement.defines}
+        read = dict.fromkeys(name for statement in backward for name in statement.reads)
+        self._saved = tuple(name for name in read if name not in defined)
+        returned = f"return {results.text}, [{', '.join(self._saved)}]"
+        forward.append(_Statement(returned, results.reads + self._saved))
+        self.forward = writer.function("forward", "inputs", forward)
+        self._backward = {every: self._backward_function(backward)}
+
+    def backward(self, used: frozenset[int]) -> Callable[..., Any]:
+        """The backward pass for when only the results at these positions get a tangent.
+
+        It takes ``(saved, tangents, symbols)``, empties the list ``saved``, and yields after each
+        stretch a list with the gradients that this delivers.
+        """
+        if used not in self._backward:
+            self._backward[used] = self._backward_function(_live(self._write_backward(used)))
+        return self._backward[used]
+
+    def _write_backward(self, used: Container[int]) -> list["_Statement"]:
+        step, writer = self._step, self._writer.fork()
+        statements = [writer.receive("tangents", step.tangents.values())]
+        writer.arrived = {name: position in used for position, name in step.tangents.items()}
+        for stretch in self.stretches:
+            statements += writer.run(stretch.nodes)
+            finished = [writer.unless_absent(step.gradients[n]) for n in stretch.delivers]
+            listed = writer.deliver(finished, statements)
+            # Autograd keeps a gradient without copying it only if nothing else refers to it.
+            statements += [_Statement(f"out = {listed.text}", listed.reads)]
+            statements += [_Statement("yield out")]
+        return statements
+
+    def _backward_function(self, statements: list["_Statement"]) -> Callable[..., Any]:
+        unpack = f"[{', '.join(self._saved)}] = saved; saved.clear()"
+        body = [_Statement(unpack, defines=self._saved), *statements, _Statement("return")]
+        return self._writer.function("backward", "saved, tangents", body)
+
+
+def _stretches(step: Step, nodes: Sequence[Node]) -> list[Stretch]:
+    """Cut the backward schedule wherever a gradient is finished.
+
+    A hook may change the gradient or the parameter in place, so no later node may touch either.
+    """
+    owners = step.owners
+    nodes = [node for node in nodes if not (node.operator.external or node.has(Trait.VIEW))]
+    last = {owners[v.name]: n for n, node in enumerate(nodes) for v in node.inputs + node.outputs}
+    finished: dict[int, list[int]] = {}
+    for position, (name, gradient) in enumerate(zip(step.inputs, step.gradients, strict=False)):
+        if gradient is not None:
+            end = max(last.get(owners[gradient.name], 0), last.get(name or "", 0)) + 1
+            finished.setdefault(end, []).append(position)
+    positions = {name: position for position, name in enumerate(step.inputs)}
+    stretches, start, ends = [], 0, sorted(finished)
+    for end in ends:
+        own = nodes[start : None if end == ends[-1] else end]
+        read = (owners[value.name] for node in own for value in node.inputs)
+        reads = tuple({positions[name]: None for name in read if name in positions})
+        stretches.append(Stretch(own, tuple(finished[end]), reads))
+        start = end
+    return stretches
 
 
 @dataclass(frozen=True)
@@ -36,55 +115,24 @@ class _Statement:
     text: str
     reads: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
+    is_pure: bool = False
 
 
-def generate_code(step: Step, schedule: Sequence[str]) -> Code:
-    """Write code that runs the nodes named in ``schedule``, for any values of the symbols.
-
-    Views need not be listed: each is made just before it is read, from the newest copy.
-    """
-    writer = _Writer(step)
-    split = schedule.index(BACKWARD_START) if step.tangents else len(schedule)
-    forward = [writer.receive("inputs", step.inputs), *writer.run(schedule[:split])]
-    results = writer.deliver(step.results, forward)
-
-    writer.forget_views()
-    backward = [writer.receive("tangents", step.tangents.values())]
-    backward += writer.run(schedule[split:])
-    gradients = writer.deliver(step.gradients, backward)
-    backward.append(_Statement(f"return {gradients.text}", gradients.reads))
-
-    defined = {name for statement in backward for name in statement.defines}
-    read = dict.fromkeys(name for statement in backward for name in statement.reads)
-    saved = tuple(name for name in read if name not in defined)
-    listed = f"[{', '.join(saved)}]"
-    forward.append(_Statement(f"return {results.text}, {listed}", results.reads + saved))
-    backward.insert(0, _Statement(f"{listed} = saved; saved.clear()", defines=saved))
-
-    source = _function("forward(inputs, symbols)", forward)
-    source += _function("backward(saved, tangents, symbols)", backward)
-    namespace = writer.namespace | {"sizes_for": compile_terms(list(writer.terms))}
-    exec(compile(source, "<planned step>", "exec"), namespace)
-    return Code(namespace["forward"], namespace["backward"], source)
-
-
-def _function(signature: str, statements: Sequence[_Statement]) -> str:
-    *body, last = statements
-    freed = last_uses([(each.reads, each.defines) for each in body], last.reads)
-    lines = [
-        f"{each.text}; del {', '.join(dead)}" if dead else each.text
-        for each, dead in zip(body, freed, strict=True)
-    ]
-    return (
-        "\n    ".join([f"def {signature}:", "sizes = sizes_for(symbols)", *lines, last.text]) + "\n"
-    )
+def _live(statements: Sequence[_Statement]) -> list[_Statement]:
+    """Dead code elimination."""
+    needed, live = set[str](), []
+    for statement in reversed(statements):
+        if not statement.is_pure or not needed.isdisjoint(statement.defines):
+            needed.update(statement.reads)
+            live.append(statement)
+    return live[::-1]
 
 
 class _Writer:
     """Gives each copy of each tensor a variable of its own."""
 
     def __init__(self, step: Step) -> None:
-        self.graph = step.graph
+        self.step, self.graph, self.owners = step, step.graph, step.owners
         self.namespace: dict[str, Any] = {}
         self.terms: dict[Term, int] = {}
         self.globals: dict[int, str] = {}
@@ -92,19 +140,51 @@ class _Writer:
         self.variable_count = 0
         self.has_run: set[str] = set()
         self.viewed_copy: dict[str, str] = {}  # For each view, the copy it was last made of.
+        # For each storage that tangents flow into, whether any of them arrived. If none did, it
+        # stands for zeros and is not computed.
+        self.arrived: dict[str, bool] = {}
         stored = ((n.name, stored_tensor(n)) for n in self.graph.nodes if n.operator.external)
         self.constants = {name: tensor for name, tensor in stored if tensor is not None}
+
+    def fork(self) -> "_Writer":
+        """A writer that goes on from here, and leaves this one where it is."""
+        twin = copy.copy(self)
+        twin.variables, twin.viewed_copy = dict(self.variables), dict(self.viewed_copy)
+        twin.has_run = set(self.has_run)
+        return twin
+
+    def function(self, name: str, parameters: str, statements: Sequence[_Statement]) -> Any:
+        *body, last = statements
+        freed = last_uses([(each.reads, each.defines) for each in body], last.reads)
+        lines = [
+            f"{each.text}; del {', '.join(dead)}" if dead else each.text
+            for each, dead in zip(body, freed, strict=True)
+        ]
+        head = [f"def {name}({parameters}, symbols):", "sizes = sizes_for(symbols)"]
+        namespace = self.namespace | {"sizes_for": compile_terms(list(self.terms))}
+        exec(
+            compile("\n    ".join([*head, *lines, last.text]), "<planned step>", "exec"), namespace
+        )
+        return namespace[name]
 
     def receive(self, parameter: str, values: Iterable[str | None]) -> _Statement:
         names = tuple(map(self._define, values))
         return _Statement(f"[{', '.join(names)}] = {parameter}", defines=names)
 
-    def run(self, schedule: Sequence[str]) -> list[_Statement]:
+    def run(self, nodes: Sequence[Node]) -> list[_Statement]:
         statements: list[_Statement] = []
-        for node in map(self.graph.node, schedule):
-            if not (node.operator.external or node.has(Trait.VIEW) or is_marker(node)):
-                self._refresh_views(node.inputs, statements)
-                statements.append(self._statement(node))
+        for node in nodes:
+            if node.operator.external or node.has(Trait.VIEW) or is_marker(node):
+                continue
+            absent = [value for value in node.inputs if self.unless_absent(value) is None]
+            if not self._follow_tangents(node):
+                continue
+            if absent and self._pass_on_addend(node, absent, statements):
+                continue
+            for value in absent:
+                self._make_zeros(value, statements)
+            self._refresh_views(node.inputs, statements)
+            statements.append(self._statement(node))
         return statements
 
     def deliver(self, values: Sequence[Any], statements: list[_Statement]) -> _Statement:
@@ -117,17 +197,70 @@ class _Writer:
         """Make views anew from here on, so that only whole storages pass to the backward pass."""
         self.viewed_copy.clear()
 
+    def unless_absent(self, value: Value | None) -> Value | None:
+        is_absent = value is None or not self.arrived.get(self.owners[value.name], True)
+        return None if is_absent else value
+
+    def _follow_tangents(self, node: Node) -> bool:
+        """Note what flows into a node's results, and return whether it has to run."""
+        read = (self.owners[value.name] for value in node.inputs)
+        if flows := [self.arrived[owner] for owner in read if owner in self.arrived]:
+            changed = (self.owners[value.name] for value in (*node.outputs, *node.written))
+            self.arrived.update(dict.fromkeys(changed, any(flows)))
+        return not flows or any(flows)
+
+    def _pass_on_addend(
+        self, node: Node, absent: Sequence[Value], statements: list[_Statement]
+    ) -> bool:
+        """Write a sum of gradients, of which one is absent, as the other."""
+        if target_of(node) is not torch.ops.aten.add.Tensor or not node.has(Trait.COMMUTATIVE):
+            return False
+        (addend,), (total,) = (v for v in node.inputs if v not in absent), node.outputs
+        kind = tensor_type_of(total)
+        if addend.dtype != total.dtype or not same_shape(tensor_type_of(addend), kind):
+            return False
+        self._refresh_views([addend], statements)
+        is_shareable = self.step.written.isdisjoint(self.owners[v.name] for v in (addend, total))
+        if is_shareable and same_layout(addend.type, kind):
+            statements.append(self._assign(total.name, lambda x: x, addend))
+        else:
+            order = axis_order(kind)
+            statements.append(self._assign(total.name, kernels.copy_in_order, addend, order))
+        return True
+
+    def _make_zeros(self, value: Value, statements: list[_Statement]) -> None:
+        """Give an absent value its zeros, in the room that the plan has for it."""
+        owner, base = self.graph.value(self.owners[value.name]), self._views_to(value)[0]
+        kind = tensor_type_of(owner)
+        storage = (torch_dtype(kind.dtype), torch.device(kind.device), placement(kind)[2])
+        statements.append(self._assign(owner.name, kernels.zeroed_storage, *storage))
+        for each in dict.fromkeys((base, owner)):
+            strides, offset, _ = placement(tensor_type_of(each))
+            statements.append(
+                self._assign(each.name, torch.as_strided, owner, each.shape, strides, offset)
+            )
+
+    def _views_to(self, value: Value) -> tuple[Value, list[Node]]:
+        """The value from which views lead to this one, and those views."""
+        views = []
+        while (node := self.graph.producer(value)).has(Trait.VIEW):
+            views.append(node)
+            value = node.inputs[0]
+        return value, views[::-1]
+
     def _refresh_views(self, values: Iterable[Value], statements: list[_Statement]) -> None:
-        for value in values:
-            views = []
-            while (node := self.graph.producer(value)).has(Trait.VIEW):
-                views.append(node)
-                value = node.inputs[0]
-            newest = self.variables.get(value.name, "")
-            for view in reversed(views):
+        for base, views in map(self._views_to, values):
+            newest = self.variables.get(base.name, "")
+            for view in views:
                 if self.viewed_copy.get(view.name) != newest:
                     self.viewed_copy[view.name] = newest
                     statements.append(self._statement(view))
+
+    def _assign(self, name: str, function: Callable[..., Any], *args: Any) -> _Statement:
+        reads: list[str] = []
+        call = f"{self._global(function)}(*{self._text(args, reads)})"
+        variable = self._define(name)
+        return _Statement(f"{variable} = {call}", tuple(reads), (variable,), is_pure=True)
 
     def _statement(self, node: Node) -> _Statement:
         is_again = node.name in self.has_run
@@ -149,7 +282,7 @@ class _Writer:
         defines = tuple(self._define(next(names) if is_tensor else None) for is_tensor in returns)
         assigned = f"[{', '.join(defines)}]" if "returns" in node.attributes else defines[0]
         text = f"{assigned} = {self._global(target)}({', '.join(arguments)})"
-        return _Statement(text, tuple(reads), defines)
+        return _Statement(text, tuple(reads), defines, is_pure=not has_effect(node))
 
     def _define(self, name: str | None) -> str:
         variable = f"v{self.variable_count}"

@@ -1,6 +1,11 @@
-"""Running generated code as one node of PyTorch's autograd graph."""
+"""Running generated code as a chain of nodes in PyTorch's autograd graph.
 
-from collections.abc import Mapping, Sequence
+There is one node for each stretch of the backward pass, linked to the next by an empty tensor. So
+autograd stores the gradients of a stretch, and fires their hooks, before the next one runs.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +14,10 @@ from factfold.ir import UsageError
 
 from . import kernels
 from .capture import Step
-from .codegen import generate_code
-from .private.dynamo import backward_keeps_graph, take_saved_tensors, without_autocast
-from .tensors import axis_order, tensor_type_of, torch_dtype
+from .codegen import Code
+from .private.autograd import backward_keeps_graph, is_absent, take_saved_tensors, version_of
+from .private.dynamo import without_autocast
+from .tensors import axis_order, tensor_type_of
 
 
 class Executable:
@@ -19,85 +25,123 @@ class Executable:
 
     def __init__(self, step: Step, schedule: Sequence[str]) -> None:
         self.step = step
-        self.code = generate_code(step, schedule)
-        self.influences = _influences(step)
-        kinds = {n: tensor_type_of(step.graph.value(name)) for n, name in step.tangents.items()}
-        self.tangent_layouts = {n: (kind, axis_order(kind)) for n, kind in kinds.items()}
+        self.code = Code(step, schedule)
+        tangents = {n: step.graph.value(name) for n, name in step.tangents.items()}
+        self.tangent_orders = {n: axis_order(tensor_type_of(v)) for n, v in tangents.items()}
 
     def __call__(self, inputs: Sequence[Any], symbols: Mapping[str, int]) -> list[Any]:
         """Run the forward pass; the results lead autograd to the backward pass."""
-        if not self.step.tangents:
-            with torch.no_grad():
-                return list(self.code.forward(inputs, symbols)[0])
-        # As in eager mode, autograd must not visit an input that gets no gradient.
-        pairs = zip(inputs, self.step.gradients, strict=True)
-        inputs = [_detached(x) if g is None and _wants_gradient(x) else x for x, g in pairs]
-        return list(_PlannedStep.apply(self, symbols, *inputs))  # type: ignore[no-untyped-call]
+        with torch.no_grad():
+            results, saved = self.code.forward(inputs, symbols)
+        if not self.code.stretches:
+            return list(results)
+        backward, link = _BackwardPass(self, inputs, symbols), None
+        first, *later = ([inputs[n] for n in stretch.delivers] for stretch in self.code.stretches)
+        for sources in reversed(later):
+            link = _LaterStretch.apply(backward, link, *sources)  # type: ignore[no-untyped-call]
+        made = (backward, results, saved)
+        return list(_FirstStretch.apply(made, link, *first))  # type: ignore[no-untyped-call]
 
 
-def _influences(step: Step) -> list[frozenset[int]]:
-    """For each input, the positions of the results from which its gradient flows."""
-    sources = {name: frozenset([position]) for position, name in step.tangents.items()}
-    nothing = frozenset[int]()
-    for node in step.graph.nodes:
-        if merged := nothing.union(*(sources.get(value.name, nothing) for value in node.inputs)):
-            sources |= dict.fromkeys((value.name for value in node.outputs), merged)
-    # A gradient such as that of `round` is zeros that depend on no tangent.
-    every = frozenset(step.tangents)
-    return [nothing if g is None else sources.get(g.name, every) for g in step.gradients]
+class _BackwardPass:
+    """The state that the nodes of one call share."""
 
+    def __init__(
+        self, executable: Executable, inputs: Sequence[Any], symbols: Mapping[str, int]
+    ) -> None:
+        self.executable, self._symbols = executable, symbols
+        step, stretches = executable.step, executable.code.stretches
+        self._stepped = [inputs[position] for position in step.updated]
+        # Autograd checks saved tensors only as the first stretch starts; a hook comes later.
+        self._read = deque(
+            [(n, inputs[n], version_of(inputs[n])) for n in stretch.reads] for stretch in stretches
+        )
+        self._stretches: Iterator[list[Any]] = iter(())
+        self._links: deque[torch.Tensor | None] = deque([None])
 
-class _PlannedStep(torch.autograd.Function):
-    boxed_grads_call = True  # The tangents come as a list, so that a replaced one can be freed.
+    def link_for(self, source: torch.Tensor) -> torch.Tensor:
+        """A tensor that leads to a stretch. Its device keeps that on the thread of the others."""
+        link = torch.empty(0, dtype=torch.float32, device=source.device)
+        self._links.appendleft(link)
+        return link.detach()
 
-    @staticmethod
-    def forward(ctx: Any, executable: Executable, symbols: Any, *inputs: Any) -> Any:
-        results, saved = executable.code.forward(inputs, symbols)
-        # Autograd forbids writes to a view that a function returns; a detached view allows them.
-        results = [_detached(result) for result in results]
-        tangents = executable.step.tangents
-        constant = [r for n, r in enumerate(results) if n not in tangents and torch.is_tensor(r)]
-        ctx.mark_non_differentiable(*constant)
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved)
-        ctx.executable, ctx.symbols = executable, symbols
-        ctx.shapes = {position: results[position].shape for position in tangents}
-        return tuple(results)
-
-    @staticmethod
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, arrived: list[Any]) -> Any:
+    def start(self, saved: list[torch.Tensor], arrived: list[Any]) -> None:
         if torch.is_grad_enabled() or backward_keeps_graph():
             raise UsageError(
                 "a planned step frees tensors as its backward pass goes, so retain_graph=True and "
                 "create_graph=True would break the budget: add the losses up and call backward "
                 "once, or run the step again for each"
             )
-        executable: Executable = ctx.executable
-        used = {position for position in ctx.shapes if arrived[position] is not None}
+        orders = self.executable.tangent_orders
+        tangents = {n: _take_tangent(arrived, n, order) for n, order in orders.items()}
+        code = self.executable.code.backward(
+            frozenset(n for n, tangent in tangents.items() if tangent is not None)
+        )
+        self._stretches = code(saved, list(tangents.values()), self._symbols)
+        if updates := self.executable.step.updates:
+            updates.step_during_backward(self._stepped)
+
+    def run_stretch(self) -> tuple[Any, ...]:
+        """Return the gradients of the next node's arguments."""
+        self._check_unchanged()
         with without_autocast():
-            tangents = [_take_tangent(ctx, arrived, position) for position in ctx.shapes]
-            gradients = executable.code.backward(take_saved_tensors(ctx), tangents, ctx.symbols)
-        pairs = zip(gradients, executable.influences, strict=True)
-        return None, None, *(gradient if used & sources else None for gradient, sources in pairs)
+            finished = next(self._stretches)
+        gradients = (None, self._links.popleft(), *finished)
+        finished.clear()
+        if not self._links:
+            self._stretches = iter(())
+        return gradients
+
+    def _check_unchanged(self) -> None:
+        for position, tensor, version in self._read.popleft():
+            if version_of(tensor) != version:
+                raise UsageError(
+                    f"{self.executable.step.input_names[position]} was changed in place while the "
+                    "backward pass still had to read it: let a gradient hook change only its own "
+                    "parameter, or make the change after backward"
+                )
 
 
-def _take_tangent(ctx: Any, arrived: list[Any], position: int) -> torch.Tensor:
-    """The tangent of a result in the layout that was traced; zeros if the loss does not use it."""
-    kind, order = ctx.executable.tangent_layouts[position]
-    tangent: torch.Tensor | None = arrived[position]
+class _FirstStretch(torch.autograd.Function):
+    boxed_grads_call = True  # The tangents come as a list, so that a replaced one can be freed.
+
+    @staticmethod
+    def forward(ctx: Any, made: tuple[_BackwardPass, list[Any], list[Any]], *_: Any) -> Any:
+        ctx.backward_pass, results, saved = made
+        # Autograd forbids writes to a view that a function returns; a detached view allows them.
+        results = [r.detach() if torch.is_tensor(r) else r for r in results]
+        tangents = ctx.backward_pass.executable.step.tangents
+        constant = [r for n, r in enumerate(results) if n not in tangents and torch.is_tensor(r)]
+        ctx.mark_non_differentiable(*constant)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*saved)
+        return tuple(results)
+
+    @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, arrived: list[Any]) -> Any:
+        ctx.backward_pass.start(take_saved_tensors(ctx), arrived)
+        return ctx.backward_pass.run_stretch()
+
+
+class _LaterStretch(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, backward_pass: _BackwardPass, _: Any, *sources: torch.Tensor) -> Any:
+        ctx.backward_pass = backward_pass
+        return backward_pass.link_for(sources[0])
+
+    @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, _: Any) -> Any:
+        return ctx.backward_pass.run_stretch()
+
+
+def _take_tangent(arrived: list[Any], position: int, order: tuple[int, ...]) -> torch.Tensor | None:
+    """The tangent of a result in the layout that was traced; None if the loss does not use it."""
+    tangent: torch.Tensor = arrived[position]
     arrived[position] = None
-    if tangent is None:
-        shape, dtype = ctx.shapes[position], torch_dtype(kind.dtype)
-        return torch.empty_permuted(shape, order, dtype=dtype, device=kind.device).zero_()
+    if is_absent(tangent):
+        return None
     if tangent.storage_offset() == 0 and tangent.permute(order).is_contiguous():
         return tangent
     return kernels.copy_in_order(tangent, order)
-
-
-def _wants_gradient(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad
-
-
-def _detached(value: Any) -> Any:
-    return value.detach() if isinstance(value, torch.Tensor) else value

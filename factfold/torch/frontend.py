@@ -1,7 +1,6 @@
 """The way in through Dynamo, which turns Python into graphs and guards what it assumed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -12,24 +11,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx, nn
 
-from factfold.ir import FactfoldError
-
 from .capture import Capture
+from .dependent_outputs import gate_dependent_outputs
+from .diagnosis import explained, warn_if_compiled_inside
 from .errors import CaptureError
 from .executable import Executable
 from .outputs import OutputNames, rebuild, select
 from .private.dynamo import (
-    CAPTURE_LIMIT,
-    CaptureLimitError,
-    TracingError,
-    backend_error,
     dispatch_modes_lifted,
     dispatch_modes_restored,
     dynamo_settings,
+    guard_global_hooks,
     tracing_whole_graph,
 )
 from .private.joint import trace_joint
-from .report import StepPlan
+from .report import StepPlan, with_footprint_of
 
 
 class Choice(NamedTuple):
@@ -40,16 +36,15 @@ class Choice(NamedTuple):
     symbols: Mapping[str, int] = {}
 
 
-# Given a capture, a planner returns the function from its symbols' values to the choice for them.
-Planner = Callable[[Capture], Callable[[tuple[int, ...]], Choice]]
+# Given a capture, a planner returns the function from a call's inputs to the choice for that call.
+Planner = Callable[[Capture], Callable[[Sequence[Any]], Choice]]
 
 
 class Captured(NamedTuple):
-    """What a call would run: its capture, inputs, symbols' values and the way to its plan."""
+    """What a call would run: its capture, its inputs and the way to its plan."""
 
     capture: Capture
     inputs: tuple[Any, ...]
-    sizes: tuple[int, ...]
     choose: Callable[[], Choice]
 
 
@@ -87,6 +82,7 @@ class Backend:
                 "a graph break would split the step into pieces whose budgets do not add up: "
                 "pass fullgraph=True to torch.compile, or use factfold.torch.compile"
             )
+        guard_global_hooks()
         try:
             trace = trace_joint(graph, example_inputs)
         except NotImplementedError as error:
@@ -98,37 +94,53 @@ class Backend:
         chooser = cache(lambda: self.planner(capture))
 
         def run(inputs: list[Any]) -> list[Any]:
-            sizes, request = capture.sizes(inputs), _request.get()
+            request = _request.get()
             if request.stop_before_running:
-                raise _Stopped(Captured(capture, (*inputs,), sizes, lambda: chooser()(sizes)))
-            choice = self.latest = chooser()(sizes)
+                kept = tuple(inputs)
+                raise _Stopped(Captured(capture, kept, lambda: chooser()(kept)))
+            choice = self.latest = chooser()(inputs)
             with dispatch_modes_restored(request.dispatch_modes):
                 return choice.executable(inputs, choice.symbols)
 
-        return trace.wrap(run)
+        call = trace.wrap(run)
+        return lambda *inputs: gate_dependent_outputs(call(*inputs), trace.upstream)
 
 
 class Entry:
-    """Calls a module through a back end, sharing no state with any other compiled function."""
+    """Calls a module through a back end, sharing no state with any other compiled function.
+
+    With ``forward``, it calls that function on the module instead.
+    """
 
     def __init__(
-        self, module: nn.Module, planner: Planner, outputs: OutputNames | None = None
+        self,
+        module: nn.Module,
+        planner: Planner,
+        outputs: OutputNames | None = None,
+        forward: Callable[..., Any] | None = None,
     ) -> None:
-        self.module, self.backend, self.outputs = module, Backend(planner), outputs
+        self.module, self.backend = module, Backend(planner)
+        self.outputs, self.forward = outputs, forward
         # Dynamo keeps graphs, limits and the shapes seen so far by code object and by its name.
         name = f"planned_step_{next(_entry_numbers)}"
         function = FunctionType(_call.__code__.replace(co_name=name), _call.__globals__)
         self._compiled = torch.compile(function, backend=self.backend, fullgraph=True)
+
+    @property
+    def plan(self) -> StepPlan | None:
+        """The plan of the latest call."""
+        plan = self.backend.plan
+        return plan and with_footprint_of(self.module, plan)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the module."""
         output = self._enter(args, kwargs, stop_before_running=False)
         return rebuild(output, self.outputs) if self.outputs else output
 
-    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepPlan:
         """Plan this call, and run nothing."""
         choice = self.backend.latest = self.capture(args, kwargs).choose()
-        return choice
+        return with_footprint_of(self.module, choice.report())
 
     def capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         """Trace this call unless an earlier trace covers it, and run nothing."""
@@ -140,43 +152,26 @@ class Entry:
         raise CaptureError("the module computes no tensor, so there is nothing to plan")
 
     def _enter(self, args: Any, kwargs: Any, *, stop_before_running: bool) -> Any:
-        with dispatch_modes_lifted() as modes, dynamo_settings(), _explained():
+        if self.backend.latest is None:
+            warn_if_compiled_inside(self.module)
+        with dispatch_modes_lifted() as modes, dynamo_settings(), explained(self.module):
             token = _request.set(_Request(modes, stop_before_running))
             try:
-                return self._compiled(self.module, args, kwargs, self.outputs)
+                return self._compiled(self.module, args, kwargs, self.outputs, self.forward)
             finally:
                 _request.reset(token)
 
 
-def _call(module: nn.Module, args: Any, kwargs: Any, outputs: OutputNames | None) -> Any:
+def _call(
+    module: nn.Module, args: Any, kwargs: Any, outputs: OutputNames | None, forward: Any
+) -> Any:
     if not torch.compiler.is_dynamo_compiling():
         raise CaptureError(
             "Dynamo is switched off, so the step would run eagerly and outside its budget: unset "
             "TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE and restore torch.compiler.set_stance, "
             "or call the plain module"
         )
-    output = module(*args, **kwargs)
+    output = module(*args, **kwargs) if forward is None else forward(module, *args, **kwargs)
     if outputs is None or not torch.is_grad_enabled():
         return output
     return select(output, outputs, module.training)
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    """Turn Dynamo's failures into errors that say what they mean for the budget."""
-    try:
-        yield
-    except CaptureLimitError as error:
-        raise CaptureError(
-            f"the step has been traced {CAPTURE_LIMIT} times, because a Python value that "
-            "it reads keeps changing (TORCH_LOGS=recompiles names it): hold that value in a tensor"
-        ) from error
-    except TracingError as error:
-        if isinstance(own := backend_error(error), FactfoldError):
-            raise own from None
-        cause = str(error).split("Set TORCHDYNAMO_VERBOSE")[0].strip()
-        raise CaptureError(
-            "cannot capture the step as one graph, and budgets do not add up across a graph "
-            "break: rewrite the code named below, or move it out of the compiled module (a "
-            f"data-dependent branch can often become torch.where)\n\n{cause}"
-        ) from error

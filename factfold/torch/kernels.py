@@ -22,6 +22,11 @@ def copy_storage(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
+def zeroed_storage(dtype: torch.dtype, device: torch.device, size: int) -> torch.Tensor:
+    """Zeros that fill ``size`` bytes."""
+    return torch.zeros(size // dtype.itemsize, dtype=dtype, device=device)
+
+
 def generator_state(device: torch.device) -> torch.Tensor:
     """The state of the default random generator of ``device``."""
     if device.type == "cpu":

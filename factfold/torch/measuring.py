@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,7 +33,7 @@ from .arguments import Arguments, arguments_of, shown, target_of
 from .aten import shares_storage, storage_owners
 from .errors import CaptureError
 from .passes import BACKWARD_END, is_marker, relinked
-from .private.tracing import allocations_during, schema_of
+from .private.tracing import allocations_during, measuring_thread, schema_of
 from .tensors import (
     axis_order,
     number,
@@ -86,9 +85,7 @@ def probing(probe: Probe, store: dict[str, Any]) -> Iterator[Callable[[Node, Typ
             store[key] = worker.submit(_try, probe, node, types).result()
         return store[key]
 
-    # A thread of its own is free of the caller's profiler, autocast and dispatch modes. It must
-    # be told the caller's thread count, since oneDNN allocates scratch space for each thread.
-    with ThreadPoolExecutor(max_workers=1, initializer=torch.init_num_threads) as worker:
+    with measuring_thread() as worker:
         yield result_for
 
 

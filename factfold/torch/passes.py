@@ -4,7 +4,7 @@ A step's outputs are its results, then its gradients.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,12 +43,12 @@ from .arguments import (
     target_of,
     with_call_text,
 )
-from .aten import NO_RESULT, storage_owners
+from .aten import NO_RESULT, shares_storage, storage_owners
 from .effects import CALL_COST
 from .importer import device_of
 from .private.dynamo import real_tensors
 from .private.tracing import FUNCTIONAL_BATCH_NORM
-from .tensors import axis_order, packed, tensor_type_of, type_of
+from .tensors import axis_order, packed, placement, tensor_type_of, type_of, typical
 
 aten = torch.ops.aten
 
@@ -57,6 +57,8 @@ FORWARD_END, BACKWARD_START, BACKWARD_END = "forward.end", "backward.start", "ba
 # Room for the scalars of `(loss / n).backward()` or `output.sum().backward()`.
 SCALARS = "backward.scalars"
 _SCALAR_BYTES = 16
+
+_UPDATE = Annotation.parse("(Tensor(a!), Tensor(b!)) -> Tensor")
 
 _STATISTICS = ("running_mean", "running_var")
 
@@ -171,6 +173,49 @@ def _is_read_beyond_update(graph: Graph, value: Value) -> bool:
     return not all(map(only_updates, graph.users(value)))
 
 
+def isolate_buffers(
+    graph: Graph, buffers: Container[str], backward: Container[str], tangents: Iterable[str]
+) -> tuple[Graph, set[str]]:
+    """Keep rematerialization from reading a buffer that the caller may have changed since.
+
+    The forward pass reads a copy of it or, if their results are smaller than that, its readers run
+    only once. ``backward`` names the nodes traced in the backward pass, which read the buffer
+    itself as in eager mode. Also returns the nodes that must now run in the forward pass.
+    """
+    owners, late = storage_owners(graph.nodes), set(tangents)
+    returned = {owners[value.name] for value in graph.outputs}
+    readers: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        if node.name in backward or any(value.name in late for value in node.inputs):
+            late.update(value.name for value in node.outputs)
+        elif node.operator.repeatable:
+            is_skipped = "first_run_only" in node.attributes
+            skipped = [named_arguments(node)[name] for name in _STATISTICS] if is_skipped else []
+            for name in dict.fromkeys(owners[v.name] for v in node.inputs if v not in skipped):
+                if name in buffers:
+                    readers.setdefault(name, []).append(node)
+    copies, pinned, redirected = {}, set(), set()
+    for name, nodes in readers.items():
+        kind = tensor_type_of(buffer := graph.value(name))
+        kernels_run = [node for node in nodes if not shares_storage(node)]
+        made = sum(typical(tensor_type_of(v).nbytes) for n in kernels_run for v in n.outputs)
+        if typical(placement(kind)[2]) < made and name not in returned:
+            copies[name] = _kernel(f"{name}.kept", kernels.copy_storage, (buffer,), kind, once=True)
+            redirected.update((node.name, name) for node in nodes)
+        else:
+            pinned.update(node.name for node in kernels_run)
+    early, nodes = pinned | {copy.name for copy in copies.values()}, []
+    waiting = dict(copies)
+    for node in graph.nodes:
+        own = [v.name for v in node.inputs if (node.name, v.name) in redirected]
+        nodes += [waiting.pop(name) for name in own if name in waiting]
+        if own:
+            inputs = (copies[v.name].outputs[0] if v.name in own else v for v in node.inputs)
+            node = replace(node, inputs=tuple(inputs))
+        nodes.append(_redeclared(node, repeatable=False) if node.name in pinned else node)
+    return relinked(graph, nodes), early
+
+
 def save_generator_states(graph: Graph) -> Graph:
     """Put before each random node one that saves the generator's state, to be replayed from."""
     nodes: list[Node] = []
@@ -236,13 +281,19 @@ def _copy_outputs(graph: Graph, wanted: Mapping[int, TensorType]) -> Graph:
     return relinked(graph, [*nodes, *following.get("", ())], outputs)
 
 
-def split_at_backward(graph: Graph, result_count: int, tangents: Sequence[str]) -> Graph:
-    """Order the nodes by the pass that first needs them, and mark where each pass ends."""
+def split_at_backward(
+    graph: Graph, result_count: int, tangents: Sequence[str], in_time: Collection[str] = ()
+) -> Graph:
+    """Order the nodes by the pass that first needs them, and mark where each pass ends.
+
+    The nodes named ``in_time`` run in the forward pass, whichever pass needs them.
+    """
     results, owners = graph.outputs[:result_count], storage_owners(graph.nodes)
     effects = [n for n in graph.nodes if _acts_outside(n) or "first_run_only" in n.attributes]
     early = [node for node in effects if not (tangents and node.attributes.get("backward"))]
     needed_by = _dependences(graph, owners)
-    in_forward, in_step = needed_by(results, early), needed_by(graph.outputs, effects)
+    in_step = needed_by(graph.outputs, effects)
+    in_forward = needed_by(results, [*early, *map(graph.node, in_step.intersection(in_time))])
     externals = [n for n in graph.nodes if n.operator.external and n.name not in tangents]
     computed = [node for node in graph.nodes if not node.operator.external]
     # The caller holds the results, so computing one again would free nothing.
@@ -271,6 +322,35 @@ def split_at_backward(graph: Graph, result_count: int, tangents: Sequence[str]) 
     step = relinked(graph, nodes, outputs)
     check_graph(step)
     return step
+
+
+def update_in_backward(graph: Graph, updates: Mapping[int, tuple[str, int]]) -> Graph:
+    """Put a marker, at which an optimizer steps, in the place of some gradients among the outputs.
+
+    ``updates`` has for those positions the parameter and the step's workspace. All inputs may
+    alias, so the marker writes not the parameter but an empty tensor that its readers link to.
+    """
+    owners, outputs = storage_owners(graph.nodes), list(graph.outputs)
+    versions = {name: _marker(f"{name}.version", (), ()) for name, _ in updates.values()}
+    nodes = [node for node in graph.nodes if node.operator.external]
+    nodes += versions.values()
+    for node in graph.nodes:
+        if not node.operator.external:
+            read = () if shares_storage(node) else (owners[value.name] for value in node.inputs)
+            links = {Link(versions[n].outputs[0], Need.DATA): None for n in read if n in versions}
+            nodes.append(replace(node, links=(*node.links, *links)) if links else node)
+    start = graph.node(BACKWARD_START)
+    first = nodes.index(start)
+    last = {owners[v.name]: n for n, node in enumerate(nodes) for v in node.inputs + node.outputs}
+    following: dict[int, list[Node]] = {}
+    for position, (name, workspace) in updates.items():
+        gradient = outputs[position]
+        update = _marker(f"{name}.update", (gradient, *versions[name].outputs), [start])
+        update = replace(_redeclared(update, annotation=_UPDATE), workspace=as_size(workspace))
+        following.setdefault(max(first, last[name], last[owners[gradient.name]]), []).append(update)
+        outputs[position] = update.outputs[0]
+    placed = (each for n, node in enumerate(nodes) for each in (node, *following.get(n, ())))
+    return relinked(graph, placed, outputs)
 
 
 def _acts_outside(node: Node) -> bool:

@@ -1,33 +1,34 @@
-"""The options of planning, the folder that keeps plans, and a plan for each shape as it comes."""
+"""The options of planning, the folder that keeps plans, and the search for one step's plan."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from torch.optim import Optimizer
+
 from factfold.ir import FactfoldError, FileError, UsageError, parse_budget
 from factfold.rewrite import Pass, as_passes
-from factfold.solver import GraphBudgetError, MemoryModel, Plan, load_plan, plan
+from factfold.solver import Frontier, GraphBudgetError, MemoryModel, Plan, frontier, load_plan, plan
 
 from ..runtime import PlanTree
 from .capture import Capture, Step
-from .executable import Executable
-from .frontend import Choice
-from .measuring import kernel_settings, measure_costs, measure_memory, with_measurements
-from .outputs import OutputNames, as_output_names
-from .report import describe_plan, tensor_labels
+from .measuring import measure_costs, measure_memory, with_measurements
+from .optimizer import Updates, check_optimizer, find_updates
+from .outputs import as_output_names
+from .report import tensor_labels
 
 Saved = TypeVar("Saved", Plan, PlanTree)
 
 # The default effort, in moves of the search: the same step always gets the same plan.
 _WORK_PER_TASK = 20_000
 _MOST_WORK = 20_000_000
+_LOWEST = "min"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class Options:
     budget: int | str
     passes: Sequence[Pass] = ()
     outputs: Sequence[str | int] | None = None
+    optimizer: Optimizer | None = None
     costs: Literal["model", "measured"] = "model"
     time_limit: float | None = None
     work_limit: int | None = None
@@ -45,7 +47,10 @@ class Options:
     progress: Any = None
 
     def __post_init__(self) -> None:
-        parse_budget(self.budget, 0)
+        if self.budget != _LOWEST:
+            parse_budget(self.budget, 0)
+        if self.optimizer is not None:
+            check_optimizer(self.optimizer)
         object.__setattr__(self, "passes", as_passes(self.passes))
         object.__setattr__(self, "outputs", as_output_names(self.outputs))
         if self.costs not in ("model", "measured"):
@@ -55,9 +60,23 @@ class Options:
 
     @property
     def budget_bytes(self) -> int | None:
-        """The budget, unless it is a share and so depends on the step."""
-        is_share = isinstance(self.budget, str) and "%" in self.budget
-        return None if is_share else parse_budget(self.budget, 0)
+        """The budget, unless it depends on the step."""
+        is_relative = self.budget == _LOWEST or "%" in str(self.budget)
+        return None if is_relative else parse_budget(self.budget, 0)
+
+    def updates(self, capture: Capture, inputs: Sequence[Any]) -> Updates | None:
+        """What the optimizer does inside the backward pass of a call with these inputs."""
+        if self.optimizer is None or not capture.trained:
+            return None
+        return find_updates(self.optimizer, inputs, capture.trained)
+
+    def effort(self, model: MemoryModel) -> dict[str, Any]:
+        """The search's limits, and its other options that do not depend on the graph's names."""
+        work = self.work_limit
+        if work is None and self.time_limit is None:
+            work = min(_WORK_PER_TASK * len(model.tasks), _MOST_WORK)
+        limits = {"time_limit": self.time_limit, "work_limit": work}
+        return limits | {"seed": self.seed, "progress": self.progress}
 
     def cache_file(self, name: str) -> Path:
         """The path of a file in the cache folder, which is made if need be."""
@@ -71,9 +90,13 @@ class Options:
             ) from error
         return folder / name
 
-    def budget_for(self, step: Step) -> int | str:
-        """A share limits training only: a lone forward pass keeps nothing that it could drop."""
-        return "100%" if self.budget_bytes is None and not step.tangents else self.budget
+    def budget_for(self, step: Step) -> int | str | None:
+        """The budget as the planner takes it. Only one in bytes limits a lone forward pass, which
+        keeps nothing that it could drop.
+        """
+        if self.budget_bytes is None and not step.tangents:
+            return "100%"
+        return None if self.budget == _LOWEST else self.budget
 
     def cached(
         self,
@@ -96,61 +119,41 @@ class Options:
         return made
 
 
-@dataclass(frozen=True)
-class ShapeByShape:
-    """The planner that plans anew for each input shape, and remembers what it planned."""
-
-    options: Options
-
-    @property
-    def outputs(self) -> OutputNames | None:
-        return as_output_names(self.options.outputs)
-
-    def __call__(self, capture: Capture) -> Callable[[tuple[int, ...]], Choice]:
-        remembered = cache(lambda sizes, _settings: self._choose(capture, sizes))
-        return lambda sizes: remembered(sizes, kernel_settings())
-
-    def _choose(self, capture: Capture, sizes: tuple[int, ...]) -> Choice:
-        options = self.options
-        step = capture.at(sizes, options.passes)
-        memory = measure_memory(step.graph, limit=options.budget_bytes)
-        costs = None
-        if options.costs == "measured":
-            path = None if options.cache is None else options.cache_file("operator-times.json")
-            costs = measure_costs(step.graph, memory, path)
-        step = replace(step, graph=with_measurements(step.graph, memory, costs))
-        found = _plan(step, options)
-        report = describe_plan(found, step)
-        return Choice(lambda: report, Executable(step, found.schedule))
+def measured_step(
+    capture: Capture, inputs: Sequence[Any], options: Options, limit: int | None
+) -> Step:
+    step = capture.at(capture.sizes(inputs), options.passes, options.updates(capture, inputs))
+    memory, costs = measure_memory(step.graph, limit=limit), None
+    if options.costs == "measured":
+        path = None if options.cache is None else options.cache_file("operator-times.json")
+        costs = measure_costs(step.graph, memory, path)
+    return replace(step, graph=with_measurements(step.graph, memory, costs))
 
 
-def _plan(step: Step, options: Options) -> Plan:
+def plan_frontier(
+    step: Step, options: Options, budgets: Iterable[int | str] | None, points: int
+) -> Frontier:
+    model = MemoryModel(step.graph, step.parts)
+    return frontier(model, budgets, points=points, **options.effort(model))
+
+
+def plan_step(step: Step, options: Options) -> Plan:
     model, budget = MemoryModel(step.graph, step.parts), options.budget_for(step)
 
     def load(path: Path) -> Plan | None:
         saved = load_plan(path, model)
-        is_same = saved.model is model and saved.budget == parse_budget(
-            budget, saved.unplanned_peak
-        )
-        return saved if is_same else None
+        wanted = saved.peak if budget is None else parse_budget(budget, saved.unplanned_peak)
+        return saved if saved.model is model and saved.budget == wanted else None
 
     key = ("plan", options.cache is not None and step.graph.fingerprint, budget)
-    return options.cached(key, load, lambda: _search(model, step, options))
+    return options.cached(key, load, lambda: search(model, step, options))
 
 
-def _search(model: MemoryModel, step: Step, options: Options) -> Plan:
-    work = options.work_limit
-    if work is None and options.time_limit is None:
-        work = min(_WORK_PER_TASK * len(model.tasks), _MOST_WORK)
+def search(
+    model: MemoryModel, step: Step, options: Options, shape: Mapping[str, int] | None = None
+) -> Plan:
     try:
-        return plan(
-            model,
-            options.budget_for(step),
-            time_limit=options.time_limit,
-            work_limit=work,
-            seed=options.seed,
-            progress=options.progress,
-        )
+        return plan(model, options.budget_for(step), shape=shape, **options.effort(model))
     except GraphBudgetError as error:
         labels = {n.name: n.attributes.get("module") for n in step.graph.nodes} | tensor_labels(
             step

@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+from torch import nn
 
 from factfold.ir import Displayable, Node, Term, evaluate, format_bytes
 from factfold.solver import Plan
 
-from .aten import storage_owners
 from .capture import Step
 
 _MODULES_SHOWN = 5
 _WORKSPACE = "(workspace)"
+_STATE = "optimizer state"
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,13 +22,15 @@ class StepPlan(Displayable):
 
     ``plan`` is the planner's own result, with the graph, the schedule and the memory at each step.
     ``alive_at_peak`` gives the bytes at the peak by the module that made them, largest first. A
-    gradient is listed under its parameter, as in ``"head.weight.grad"``.
+    gradient is listed under its parameter, as in ``"head.weight.grad"``. ``footprint`` gives all
+    the bytes that training needs: the budget, and what lies outside it.
     """
 
     plan: Plan
     flops: int  # Of the step without recomputation.
     recomputed_flops: int
     alive_at_peak: Mapping[str, int]
+    footprint: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def peak(self) -> int:
@@ -63,12 +67,15 @@ class StepPlan(Displayable):
 
     def __str__(self) -> str:
         largest = list(self.alive_at_peak.items())[:_MODULES_SHOWN]
+        parts = " + ".join(f"{part} {format_bytes(size)}" for part, size in self.footprint.items())
+        unknown = "" if _STATE in self.footprint else ", and the optimizer's state"
         return "\n".join(
             [
                 f"peak {format_bytes(self.peak)} of {format_bytes(self.budget)} "
                 f"(unplanned: {format_bytes(self.unplanned_peak)})",
                 f"extra compute {self.overhead:.2%} (no plan is below {self.lower_bound:.2%}), "
                 f"extra FLOPs {self.extra_flops:.2%}",
+                f"footprint {format_bytes(sum(self.footprint.values()))}: {parts}{unknown}",
                 "largest at the peak:",
                 *(f"  {format_bytes(size):>11}  {module}" for module, size in largest),
             ]
@@ -83,12 +90,22 @@ def describe_plan(plan: Plan, step: Step) -> StepPlan:
     for name, size in plan.alive_at_peak.items():
         alive[labels.get(name, _WORKSPACE)] += size
     alive[_WORKSPACE] += plan.peak - alive.total()
+    state = {_STATE: sum(each.state for _, each in step.updates.memory)} if step.updates else {}
     return StepPlan(
         plan=plan,
         flops=sum(flops.values()),
         recomputed_flops=sum(count * (runs[name] - 1) for name, count in flops.items()),
         alive_at_peak=dict((+alive).most_common()),
+        footprint=state | {"budget": plan.budget},
     )
+
+
+def with_footprint_of(module: nn.Module, plan: StepPlan) -> StepPlan:
+    """The report, with the module's own tensors in its footprint."""
+    parameters = sum(parameter.nbytes for parameter in module.parameters())
+    buffers = sum(buffer.nbytes for buffer in module.buffers())
+    own = {"parameters": parameters} | ({"buffers": buffers} if buffers else {})
+    return replace(plan, footprint={**own, **plan.footprint})
 
 
 def flops_of(node: Node, shape: Mapping[str, int]) -> int:
@@ -101,8 +118,7 @@ def tensor_labels(step: Step) -> dict[str, str]:
     """For each computed tensor, the module or the gradient that it belongs to."""
     nodes = [node for node in step.graph.nodes if not node.operator.external]
     labels = {v.name: n.attributes["module"] or "(top level)" for n in nodes for v in n.outputs}
-    owners = storage_owners(step.graph.nodes)
     for name, gradient in zip(step.input_names, step.gradients, strict=False):
         if gradient is not None:
-            labels[owners[gradient.name]] = f"{name}.grad"
+            labels[step.owners[gradient.name]] = f"{name}.grad"
     return labels

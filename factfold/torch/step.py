@@ -1,16 +1,24 @@
 """The module that `compile` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+import torch
 from torch import nn
 
+from factfold.ir import UsageError
+from factfold.solver import Frontier
+
+from .by_shape import ShapeByShape
+from .diagnosis import warn_of_idle_compile
 from .frontend import Entry, Planner
+from .private.dynamo import tracing_a_step
 from .ranges.entry import OverRange, RangeEntry
 from .ranges.report import RangePlan
 from .report import StepPlan
 
 _OWN_ATTRIBUTES = ("_entry", "_planner")
+_CALL_ATTRIBUTES = ("forward", "_original_forward", "_compiled_call_impl")
 _SHARED_ATTRIBUTES = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
 
 
@@ -24,11 +32,16 @@ class CompiledStep(nn.Module):
     _entry: Entry
     _planner: Planner | OverRange
 
-    def __init__(self, module: nn.Module, planner: Planner | OverRange) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        planner: Planner | OverRange,
+        forward: Callable[..., Any] | None = None,
+    ) -> None:
         entry = (
-            RangeEntry(module, planner)
+            RangeEntry(module, planner, forward)
             if isinstance(planner, OverRange)
-            else Entry(module, planner, getattr(planner, "outputs", None))
+            else Entry(module, planner, getattr(planner, "outputs", None), forward)
         )
         super().__init__()
         vars(self).update({name: vars(module)[name] for name in _SHARED_ATTRIBUTES})
@@ -43,7 +56,7 @@ class CompiledStep(nn.Module):
     @property
     def plan(self) -> StepPlan | None:
         """The plan of the latest call, or None before the first."""
-        return self._entry.backend.plan
+        return self._entry.plan
 
     @property
     def range_plan(self) -> RangePlan | None:
@@ -52,11 +65,37 @@ class CompiledStep(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the module, first planning the step if no earlier plan covers these shapes."""
+        if not torch.compiler.is_dynamo_compiling():
+            return self._entry.run(args, kwargs)
+        if tracing_a_step():  # The outer step's budget covers this one.
+            return self.original(*args, **kwargs)
+        return self._run_apart(args, kwargs)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _run_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        warn_of_idle_compile("around the module")
         return self._entry.run(args, kwargs)
 
     def prepare(self, *args: Any, **kwargs: Any) -> StepPlan:
         """Plan the step for these arguments and return the plan, without running the step."""
-        return self._entry.prepare(args, kwargs).report()
+        return self._entry.prepare(args, kwargs)
+
+    def frontier(
+        self,
+        *args: Any,
+        budgets: Iterable[int | str] | None = None,
+        points: int = 8,
+        **kwargs: Any,
+    ) -> Frontier:
+        """Plan the step for these arguments at many budgets, from one trace, and run nothing.
+
+        ``budgets`` and ``points`` are as in `factfold.frontier`. The step's own budget is unused.
+        """
+        options = getattr(self._planner, "options", None)
+        if options is None:
+            raise UsageError("frontier needs a step from factfold.torch.compile or enable")
+        captured = self._entry.capture(args, kwargs)
+        return ShapeByShape(options).frontier(captured, budgets, points)
 
     def train(self, mode: bool = True) -> Self:
         self.original.train(mode)
@@ -85,10 +124,15 @@ class CompiledStep(nn.Module):
         return getattr(self.original, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self):
+        # Frameworks wrap a module's `forward`, and the wrapper leads back to this one's.
+        if name in vars(self) or name in _CALL_ATTRIBUTES:
             super().__setattr__(name, value)
         else:
             setattr(self.original, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.original, self._planner)
+        return type(self), (self.original, self._planner, self._entry.forward)
+
+
+def planner_of(step: CompiledStep) -> Planner | OverRange:
+    return step._planner

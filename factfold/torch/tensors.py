@@ -75,14 +75,18 @@ def tensor_of(
     return storage.as_strided([*map(size, kind.shape)], [*map(size, strides)], size(offset))
 
 
+def typical(size: Term) -> int:
+    """The value of a size when each of its symbols is large, for comparing sizes."""
+    if (value := known(size)) is not None:
+        return value
+    names = (name for name, _ in symbols_in(size))
+    return int(evaluate(size, dict.fromkeys(names, _TYPICAL_SIZE), overflow="exact"))
+
+
 def axis_order(kind: TensorType) -> tuple[int, ...]:
     """A type's axes, outermost in memory first."""
 
-    def typical(stride: Term) -> Any:
-        names = (name for name, _ in symbols_in(stride))
-        return evaluate(stride, dict.fromkeys(names, _TYPICAL_SIZE), overflow="exact")
-
-    strides = [known(stride) or typical(stride) for stride in placement(kind)[0]]
+    strides = [typical(stride) for stride in placement(kind)[0]]
     return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 

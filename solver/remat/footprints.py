@@ -79,7 +79,8 @@ class Footprints:
         if self._written and not is_view:
             creates = self._written & {value.name for each in inner for value in each.outputs}
             writes = self._aliases.writes(node) - creates
-            reads = (self._aliases.reads(node) & self._written) - creates
+            linked = (value.name for value, need in node.links if need is Need.DATA)
+            reads = (self._aliases.reads(node).union(linked) & self._written) - creates
             changed = (value for each in inner for value in each.written)
             kept += tuple(b for value in changed for b in self.allocations.held_by(value))
             if any(map(_writes_container, inner)):

@@ -13,6 +13,7 @@ from tests.torch_bridge.support import (
     Loss,
     assert_budget_holds,
     batch,
+    peak_of,
     recomputed,
     stack,
     state_after_step,
@@ -171,7 +172,7 @@ def test_language_model_with_keywords_and_a_structured_output(family):
         outputs[-1].loss.backward()
 
     step.prepare(input_ids=tokens, labels=tokens)
-    assert_budget_holds(step, lambda: train(step))
+    assert peak_of(lambda: train(step)) <= step.plan.peak <= step.plan.budget
     train(plain)
     assert type(outputs[0]) is type(outputs[1])
     torch.testing.assert_close(*map(dict, outputs))

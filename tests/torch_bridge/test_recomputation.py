@@ -33,8 +33,8 @@ class Wasteful:
         self.random = random.Random(0)
 
     def __call__(self, capture):
-        def choose(sizes):
-            step = capture.at(sizes)
+        def choose(inputs):
+            step = capture.at(capture.sizes(inputs))
             return Choice(lambda: None, Executable(step, self.schedule(step.graph)))
 
         return choose

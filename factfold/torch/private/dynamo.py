@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,8 +16,13 @@ from unittest import mock
 import torch
 import torch._dynamo
 from torch._dynamo import exc as dynamo_errors
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
 from torch._guards import TracingContext
+from torch._higher_order_ops.wrap import TagActivationCheckpoint
 from torch.export import Dim
 from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _DimHintType
 from torch.utils import _python_dispatch, _pytree
@@ -31,6 +38,9 @@ _ADDED_BY_TRANSFORMERS = ("info_once", "warning_once", "warning_advice")
 map_tree = _pytree.tree_map
 
 _MARKS = ("_dynamo_weak_dynamic_indices", "_has_dynamo_dim_marking")
+_HOOKS = ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
+
+_in_step = ContextVar("in_step", default=False)
 
 
 def tracing_whole_graph() -> bool:
@@ -38,9 +48,66 @@ def tracing_whole_graph() -> bool:
     return TracingContext.try_get() is not None and InstructionTranslator.current_tx().one_graph
 
 
-def dynamo_settings() -> Any:
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def tracing_a_step() -> bool:
+    """In traced code, whether the trace is that of a planned step."""
+    return _in_step.get()
+
+
+@contextmanager
+def dynamo_settings() -> Iterator[None]:
     """Settings under which a compiled step follows its module; they hold in this thread only."""
-    return _settings(frozenset(torch._dynamo.config.ignore_logging_functions | _messengers()))
+    _adapt_dynamo()
+    token = _in_step.set(True)
+    try:
+        with _settings(frozenset(torch._dynamo.config.ignore_logging_functions | _messengers())):
+            yield
+    finally:
+        _in_step.reset(token)
+
+
+@cache
+def _adapt_dynamo() -> None:
+    """Change what Dynamo has no setting for. Outside a step, each method stays as it is."""
+
+    def in_steps(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *a, **k: (replacement if _in_step.get() else original)(*a, **k))
+
+    def call_directly(_: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        own = TagActivationCheckpoint.divide_kwargs(kwargs)[1]  # type: ignore[no-untyped-call]
+        return args[0].call_function(tx, list(args[1:]), own)
+
+    # The planner decides what to rematerialize, and a plain call may have side effects.
+    in_steps(CheckpointHigherOrderVariable, "call_function", call_directly)
+    # A leaf made inside the step changes no parameter's gradient. `trace_joint` refuses to return it.
+    in_steps(OutputGraph, "_check_requires_grad_intermediate_outputs", lambda *_: None)
+
+
+def guard_global_hooks() -> None:
+    """Have the running compilation trace again once the hooks on all modules change."""
+    name = "torch.nn.modules.module"
+    owner = InstructionTranslator.current_tx().import_source(name)
+    for hooks in _HOOKS:
+        install_guard(
+            AttrSource(owner, f"_global_{hooks}").make_guard(GuardBuilder.SEQUENCE_LENGTH)
+        )
+
+
+def has_backward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._backward_hooks or module._backward_pre_hooks)
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    """Whether ``torch.compile`` has been applied to a module, in any of its three ways."""
+    is_wrapper = isinstance(module, torch._dynamo.eval_frame.OptimizedModule)
+    is_decorated = hasattr(module.forward, "get_compiler_config")
+    return is_wrapper or is_decorated or module._compiled_call_impl is not None
+
+
+def traced_frames(error: Exception) -> list[traceback.FrameSummary]:
+    """The stack of the traced code at the place where Dynamo failed."""
+    return list(getattr(error, "real_stack", None) or ())
 
 
 @cache  # Each patch leaves a context variable behind for good, and one can be entered many times.
@@ -52,6 +119,8 @@ def _settings(ignored: frozenset[Any]) -> Any:
         skip_nnmodule_hook_guards=False,
         specialize_float=True,
         allow_rnn=True,
+        trace_autograd_ops=True,
+        optimize_ddp=False,  # It would split the step into one graph for each bucket.
         ignore_logging_functions=set(ignored),
     )
 
@@ -138,18 +207,6 @@ def real_tensors() -> AbstractContextManager[Any]:
 def without_autocast() -> AbstractContextManager[Any]:
     """Turn autocast off on every device: a captured graph already holds its casts."""
     return torch._C._DisableAutocast()
-
-
-def backward_keeps_graph() -> bool:
-    """Whether the running backward pass was started with ``retain_graph=True``."""
-    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
-
-
-def take_saved_tensors(context: Any) -> list[torch.Tensor]:
-    """The tensors saved on an autograd ``context``, which gives up its own hold on them."""
-    saved = list(context.saved_tensors)
-    context.maybe_clear_saved_tensors()
-    return saved
 
 
 @contextmanager

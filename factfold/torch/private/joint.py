@@ -1,6 +1,7 @@
 """Tracing the forward and the backward pass together, with AOTAutograd."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,10 @@ from torch._functorch import aot_autograd
 from torch._functorch._aot_autograd import descriptors, graph_compile, runtime_wrappers, schemas
 from torch._higher_order_ops.effects import with_effects
 
+from .autograd import upstream_tensors
 from .tracing import dotted_path
+
+_ARGUMENT = re.compile(r"L\['(?:args|kwargs)'\].*|L\['\w+'\]")
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,12 @@ class Trace:
 
     graph: fx.GraphModule
     input_names: tuple[str, ...]  # As the caller would write them: "args[0]", "head.weight".
+    buffers: tuple[int, ...]  # The inputs that are neither parameters nor the call's arguments.
     differentiable: tuple[int, ...]
     result_count: int
+    upstream: Mapping[
+        int, Sequence[int]
+    ]  # For outputs of Dynamo's graph, those they are made from.
     environment: Any
     # Turns a function from the graph's inputs to its results into what Dynamo expects, which
     # also rebuilds results that are views and updates inputs that autograd has to know about.
@@ -45,8 +53,18 @@ def trace_joint(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Trace:
                 module, example_inputs, None, None, True, False, flatten=False
             )
         )
+        upstream: dict[int, tuple[int, ...]] = {}
+
+        def observed(*inputs: Any) -> Any:
+            outputs, given = function(*inputs), set(map(id, inputs))
+            made = [x if torch.is_tensor(x) and id(x) not in given else None for x in outputs]
+            if any(x is not None and x.requires_grad and x.is_leaf for x in made):
+                raise NotImplementedError("it returns a tensor on which it calls requires_grad_()")
+            upstream.update(upstream_tensors(made))
+            return outputs
+
         state = aot_autograd.create_aot_state(
-            stack, function, fakes, described, config, mode, environment
+            stack, observed, fakes, described, config, mode, environment
         )
         captured = graph_compile.aot_stage1_graph_capture(state, function)
         graph_compile._apply_tensorify_python_scalars(captured.graph_module)
@@ -57,16 +75,22 @@ def trace_joint(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Trace:
     inputs = [node.meta["desc"] for node in graph.find_nodes(op="placeholder")]
     tangents = [d for d in inputs if isinstance(d, descriptors.TangentAOTInput)]
     sources = [node.meta["grapharg"].source for node in module.graph.find_nodes(op="placeholder")]
+    plain = {n: d.idx for n, d in enumerate(inputs) if isinstance(d, descriptors.PlainAOTInput)}
     return Trace(
         graph=captured.graph_module,
         input_names=tuple(
-            dotted_path(sources[d.idx].name)
-            if isinstance(d, descriptors.PlainAOTInput)
-            else d.expr()
-            for d in inputs[: len(inputs) - len(tangents)]
+            dotted_path(sources[plain[n]].name) if n in plain else d.expr()
+            for n, d in enumerate(inputs[: len(inputs) - len(tangents)])
+        ),
+        buffers=tuple(
+            position
+            for position, index in plain.items()
+            if type(example_inputs[index]) is torch.Tensor
+            and not _ARGUMENT.fullmatch(sources[index].name)
         ),
         differentiable=tuple(graph.output_node().meta["desc"].index(d.output) for d in tangents),
         result_count=state.fw_metadata.num_forward_returns,
+        upstream=upstream,
         environment=environment,
         wrap=lambda run: _wrap_for_dynamo(run, state, captured.wrappers),
     )

@@ -6,6 +6,7 @@ import gc
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -123,6 +124,14 @@ def schema_of(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sc
 def storage_key(tensor: torch.Tensor) -> int:
     """A number that two live tensors, real or traced, share exactly if they share a storage."""
     return int(tensor.untyped_storage()._cdata)
+
+
+def measuring_thread() -> ThreadPoolExecutor:
+    """A thread of its own, which is free of the caller's profiler, autocast and dispatch modes.
+
+    It is told the caller's thread count, since oneDNN allocates scratch space for each thread.
+    """
+    return ThreadPoolExecutor(max_workers=1, initializer=torch.init_num_threads)
 
 
 def allocations_during(run: Callable[[], object], device: torch.device) -> list[int]:

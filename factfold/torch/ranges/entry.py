@@ -19,9 +19,9 @@ from ..executable import Executable
 from ..frontend import Choice, Entry
 from ..measuring import kernel_settings
 from ..outputs import as_output_names
-from ..planning import Options
+from ..planning import Options, search
 from ..private.dynamo import marked_dynamic, only_marked_sizes_vary
-from ..report import describe_plan
+from ..report import StepPlan, describe_plan
 from .dimensions import Axis, DynamicShapes, arguments_at
 from .pieces import Piece, make_piece
 from .report import RangePlan
@@ -55,8 +55,10 @@ class _Planned:
 class RangeEntry(Entry):
     """Plans the whole range at the first call of each kind; later calls only pick a branch."""
 
-    def __init__(self, module: nn.Module, planner: OverRange) -> None:
-        super().__init__(module, self._chooser, as_output_names(planner.options.outputs))
+    def __init__(
+        self, module: nn.Module, planner: OverRange, forward: Callable[..., Any] | None = None
+    ) -> None:
+        super().__init__(module, self._chooser, as_output_names(planner.options.outputs), forward)
         self.planner = planner
         self.report: RangePlan | None = None
         self._planned: dict[tuple[Capture, object], _Planned] = {}
@@ -64,9 +66,9 @@ class RangeEntry(Entry):
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._once_planned(super().run, args, kwargs)
 
-    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
-        choice: Choice = self._once_planned(super().prepare, args, kwargs)
-        return choice
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepPlan:
+        report: StepPlan = self._once_planned(super().prepare, args, kwargs)
+        return report
 
     def _once_planned(self, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with self._declared(args, kwargs) as axes:
@@ -88,9 +90,13 @@ class RangeEntry(Entry):
         finally:
             _shape.reset(token)
 
-    def _chooser(self, capture: Capture) -> Callable[[tuple[int, ...]], Choice]:
-        def choose(sizes: tuple[int, ...]) -> Choice:
+    def _chooser(self, capture: Capture) -> Callable[[Sequence[Any]], Choice]:
+        def choose(inputs: Sequence[Any]) -> Choice:
             planned, shape = self._planned.get((capture, kernel_settings())), _shape.get()
+            updates = self.planner.options.updates(capture, inputs)
+            if planned is not None and planned.piece.step.updates != updates:
+                self._planned.clear()
+                planned = None
             if planned is None:
                 raise _UnplannedError
             self.report, tree, step = planned.report, planned.tree, planned.piece.step
@@ -100,7 +106,7 @@ class RangeEntry(Entry):
             return Choice(
                 cache(lambda: describe_plan(tree.plan_at(shape), step)),
                 planned.executables[id(branch)],
-                capture.symbol_values(sizes) | shape,
+                capture.symbol_values(capture.sizes(inputs)) | shape,
             )
 
         return choose
@@ -108,8 +114,12 @@ class RangeEntry(Entry):
     def _plan_range(self, args: Any, kwargs: Any, axes: Sequence[Axis]) -> None:
         options, shapes = self.planner.options, self.planner.dynamic.shapes
         pieces, uncovered, reason = self._cover(args, kwargs, axes)
-        peak = max(highest_unplanned(p.model, p.shapes).peak for p in pieces)
-        budget = parse_budget(options.budget_for(pieces[0].step), peak)
+        highest = {piece: highest_unplanned(piece.model, piece.shapes) for piece in pieces}
+        if (wanted := options.budget_for(pieces[0].step)) is None:
+            lowest = (search(p.model, p.step, options, at.shape) for p, at in highest.items())
+            budget = max(found.peak for found in lowest)
+        else:
+            budget = parse_budget(wanted, max(at.peak for at in highest.values()))
         trees = tuple(self._tree(piece, budget, len(pieces)) for piece in pieces)
         report = RangePlan(shapes, budget, trees, uncovered, reason)
         for piece, tree in zip(pieces, trees, strict=True):

@@ -43,7 +43,8 @@ def make_piece(
     def resolve(size: Any) -> Any:
         return as_term_if_size(size.xreplace(meanings)) if isinstance(size, sympy.Basic) else size
 
-    step = capture.step(resolve, options.passes, shapes.facts)
+    updates = options.updates(capture, captured.inputs)
+    step = capture.step(resolve, options.passes, shapes.facts, updates)
     measured = shapes_to_measure(shapes, options.seed)
     samples = [_symbols_at(shape, captured, traced, axes) for shape in measured]
     memory = bound_memory(step.graph, samples, options.budget_bytes)
@@ -80,7 +81,7 @@ def _symbols_at(
     shape: Mapping[str, int], captured: Captured, examples: Mapping[int, Any], axes: Sequence[Axis]
 ) -> dict[str, int]:
     """The values of all symbols for arguments like the traced ones at another shape."""
-    values = captured.capture.symbol_values(captured.sizes)
+    values = captured.capture.symbol_values(captured.capture.sizes(captured.inputs))
     for key, tensor in resized_tensors(shape, axes, "meta").items():
         if (example := examples.get(key)) is not None:
             traced = map(plain_size, (*example.shape, *example.stride()))

@@ -1,0 +1,49 @@
+"""The planner that needs no set-up: a plan for each input shape as it comes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from factfold.solver import Frontier
+
+from .capture import Capture
+from .executable import Executable
+from .frontend import Captured, Choice
+from .measuring import kernel_settings
+from .outputs import OutputNames, as_output_names
+from .planning import Options, measured_step, plan_frontier, plan_step
+from .report import describe_plan
+
+
+@dataclass(frozen=True)
+class ShapeByShape:
+    """Plans each shape when it first comes, and remembers what it planned."""
+
+    options: Options
+
+    @property
+    def outputs(self) -> OutputNames | None:
+        return as_output_names(self.options.outputs)
+
+    def __call__(self, capture: Capture) -> Callable[[Sequence[Any]], Choice]:
+        chosen: dict[object, Choice] = {}
+
+        def choose(inputs: Sequence[Any]) -> Choice:
+            key = capture.sizes(inputs), kernel_settings(), self.options.updates(capture, inputs)
+            if key not in chosen:
+                chosen[key] = self._plan_alone(capture, inputs)
+            return chosen[key]
+
+        return choose
+
+    def frontier(
+        self, captured: Captured, budgets: Iterable[int | str] | None, points: int
+    ) -> Frontier:
+        step = measured_step(captured.capture, captured.inputs, self.options, limit=None)
+        return plan_frontier(step, self.options, budgets, points)
+
+    def _plan_alone(self, capture: Capture, inputs: Sequence[Any]) -> Choice:
+        step = measured_step(capture, inputs, self.options, self.options.budget_bytes)
+        found = plan_step(step, self.options)
+        report = describe_plan(found, step)
+        return Choice(lambda: report, Executable(step, found.schedule))
