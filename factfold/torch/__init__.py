@@ -7,6 +7,7 @@ if _find_spec("torch") is None:
 
 from . import notebook as _notebook  # noqa: F401 (it registers its pages)
 from .api import backend, compile
+from .axes import register_axes
 from .errors import CaptureError
 from .exporter import to_fx, trace_nodes
 from .importer import import_graph
@@ -25,6 +26,7 @@ __all__ = [
     "disable",
     "enable",
     "import_graph",
+    "register_axes",
     "step_of",
     "to_fx",
     "trace_nodes",

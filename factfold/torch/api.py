@@ -26,6 +26,7 @@ def compile(
     passes: Sequence[Pass] = (),
     outputs: Sequence[str | int] | None = None,
     optimizer: Optimizer | None = None,
+    tile: bool | None = None,
     dynamic_shapes: Any = None,
     given: Given = (),
     max_branches: int = 8,
@@ -48,6 +49,9 @@ def compile(
     that a call which records gradients keeps; the others need then never exist. An ``optimizer``
     steps each parameter inside the backward pass and frees its gradient, which rules out gradient
     accumulation and clipping by global norm.
+
+    Large tensors are split into tiles if no plan fits otherwise; with ``tile=True`` wherever that
+    is cheaper, and with ``tile=False`` never. Tiling reorders sums, which changes the last bits.
 
     With ``dynamic_shapes``, as ``torch.export`` takes it, the first call plans the whole range of
     its ``Dim``s and the facts ``given`` about them, with at most ``max_branches`` plans for each
@@ -75,6 +79,7 @@ def compile(
         passes=passes,
         outputs=outputs,
         optimizer=optimizer,
+        tile=tile,
         costs=costs,
         time_limit=time_limit,
         work_limit=work_limit,

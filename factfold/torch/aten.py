@@ -26,6 +26,7 @@ from factfold.ir import (
     Node,
     Op,
     Term,
+    TileAxis,
     Trait,
     Value,
     as_size,
@@ -48,6 +49,7 @@ from .arguments import (
     shown,
     with_call_text,
 )
+from .axes import axes_of_call
 from .effects import CALL_COST, RANDOM_DRAW_COST, count_flops, effects_of
 from .private.tracing import FakeWorld, is_operator, parameters_of, plain_size, storage_key
 from .tensors import Resolver, tensor_of, tensor_type_of, type_of
@@ -237,6 +239,9 @@ class _Operators:
 
     def has_operator(self, name: str) -> bool:
         return find_target(name) is not None
+
+    def axes(self, node: Node) -> Sequence[TileAxis]:
+        return axes_of_call(node)
 
     def describe(
         self, name: str, inputs: Sequence[Value], attributes: Mapping[str, Any]

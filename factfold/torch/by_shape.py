@@ -39,11 +39,12 @@ class ShapeByShape:
     def frontier(
         self, captured: Captured, budgets: Iterable[int | str] | None, points: int
     ) -> Frontier:
-        step = measured_step(captured.capture, captured.inputs, self.options, limit=None)
-        return plan_frontier(step, self.options, budgets, points)
+        tiler = measured_step(captured.capture, captured.inputs, self.options, limit=None)
+        return plan_frontier(tiler, self.options, budgets, points)
 
     def _plan_alone(self, capture: Capture, inputs: Sequence[Any]) -> Choice:
-        step = measured_step(capture, inputs, self.options, self.options.budget_bytes)
-        found = plan_step(step, self.options)
+        tiler = measured_step(capture, inputs, self.options, self.options.budget_bytes)
+        found = plan_step(tiler, self.options)
+        step = tiler.step_of(found)
         report = describe_plan(found, step)
         return Choice(lambda: report, Executable(step, found.schedule))

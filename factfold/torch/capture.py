@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -43,6 +43,8 @@ class Step:
     tangents: Mapping[int, str]  # By the position of the result that each belongs to.
     result_count: int
     template: tuple[Any, ...]  # The results, then the gradients, with `_TENSOR` for each output.
+    source: Graph  # As traced and rewritten: no markers, and the tangents are inputs.
+    rebuild: Callable[[Graph], Step]  # Makes the step of a graph that is equal to the source.
     updates: Updates | None = None
 
     @cached_property
@@ -142,31 +144,39 @@ class Capture:
         graph = passes.drop_needless_copies(graph, results)
         if user_passes:
             graph = lower_to_aten(optimize(graph, passes=user_passes).graph)
-        graph = passes.update_statistics_once(graph)
-        graph = passes.isolate_writes(graph)
-        early: set[str] = set()
-        if tangents:
-            buffers = set(_names(inputs[position] for position in trace.buffers))
-            traced = trace.graph.graph.nodes
-            late = {n.name for n in traced if n.op == "call_function" and traced_in_backward(n)}
-            graph, early = passes.isolate_buffers(graph, buffers, late, tangents)
-        graph = passes.save_generator_states(graph)
-        graph = passes.copy_scalar_results(graph, results)
-        graph = passes.copy_unfit_gradients(graph, parameters)
-        graph = passes.split_at_backward(graph, results, tangents, early)
-        if updates:
-            places = {position: n for n, position in enumerate(self.trained, results)}
-            stepped = {places[n]: (inputs[n].name, each.workspace) for n, each in updates.memory}
-            graph = passes.update_in_backward(graph, stepped)
-        return Step(
-            graph=graph,
-            inputs=tuple(x.name if isinstance(x, Value) else None for x in inputs[:count]),
-            input_names=trace.input_names,
-            tangents=dict(zip(trace.differentiable, tangents, strict=True)),
-            result_count=trace.result_count,
-            template=tuple(_TENSOR if isinstance(x, Value) else x for x in returned),
-            updates=updates,
-        )
+
+        def build(source: Graph) -> Step:
+            graph = passes.update_statistics_once(source)
+            graph = passes.isolate_writes(graph)
+            early: set[str] = set()
+            if tangents:
+                buffers = set(_names(inputs[position] for position in trace.buffers))
+                traced = trace.graph.graph.nodes
+                late = {n.name for n in traced if n.op == "call_function" and traced_in_backward(n)}
+                graph, early = passes.isolate_buffers(graph, buffers, late, tangents)
+            graph = passes.save_generator_states(graph)
+            graph = passes.copy_scalar_results(graph, results)
+            graph = passes.copy_unfit_gradients(graph, parameters)
+            graph = passes.split_at_backward(graph, results, tangents, early)
+            if updates:
+                places = {position: n for n, position in enumerate(self.trained, results)}
+                stepped = {
+                    places[n]: (inputs[n].name, each.workspace) for n, each in updates.memory
+                }
+                graph = passes.update_in_backward(graph, stepped)
+            return Step(
+                graph=graph,
+                inputs=tuple(x.name if isinstance(x, Value) else None for x in inputs[:count]),
+                input_names=trace.input_names,
+                tangents=dict(zip(trace.differentiable, tangents, strict=True)),
+                result_count=trace.result_count,
+                template=tuple(_TENSOR if isinstance(x, Value) else x for x in returned),
+                source=source,
+                rebuild=build,
+                updates=updates,
+            )
+
+        return build(graph)
 
 
 def _names(entries: Iterable[Any]) -> list[str]:

@@ -92,6 +92,8 @@ def _attention_backward(grad: Any, query: Any, key: Any, value: Any, *_: Any, **
 
 # PyTorch's own table lacks these.
 _FORMULAS: dict[Any, Any] = {
+    aten.addmm_: flop_registry[aten.addmm],
+    aten.baddbmm_: flop_registry[aten.baddbmm],
     aten._scaled_dot_product_flash_attention_for_cpu: _attention,
     aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward,
 }

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from torch.optim import Optimizer
 
-from factfold.ir import FactfoldError, FileError, UsageError, parse_budget
-from factfold.rewrite import Pass, as_passes
-from factfold.solver import Frontier, GraphBudgetError, MemoryModel, Plan, frontier, load_plan, plan
+from factfold.ir import FactfoldError, FileError, Graph, UsageError, parse_budget
+from factfold.rewrite import Pass, as_passes, plan_tiled, tiled_frontier, wants_tiling
+from factfold.solver import Frontier, MemoryModel, Plan, frontier
 
 from ..runtime import PlanTree
 from .capture import Capture, Step
 from .measuring import measure_costs, measure_memory, with_measurements
 from .optimizer import Updates, check_optimizer, find_updates
 from .outputs import as_output_names
-from .report import tensor_labels
+from .tiling.tiler import StepTiler
 
 Saved = TypeVar("Saved", Plan, PlanTree)
 
@@ -39,6 +39,7 @@ class Options:
     passes: Sequence[Pass] = ()
     outputs: Sequence[str | int] | None = None
     optimizer: Optimizer | None = None
+    tile: bool | None = None
     costs: Literal["model", "measured"] = "model"
     time_limit: float | None = None
     work_limit: int | None = None
@@ -53,6 +54,8 @@ class Options:
             check_optimizer(self.optimizer)
         object.__setattr__(self, "passes", as_passes(self.passes))
         object.__setattr__(self, "outputs", as_output_names(self.outputs))
+        if self.tile is not None:
+            wants_tiling(self.tile)
         if self.costs not in ("model", "measured"):
             raise UsageError(f"costs must be 'model' or 'measured', not {self.costs!r}")
         if not isinstance(self.cache, str | PathLike | None):
@@ -121,45 +124,42 @@ class Options:
 
 def measured_step(
     capture: Capture, inputs: Sequence[Any], options: Options, limit: int | None
-) -> Step:
+) -> StepTiler:
+    """The step of a call, which is measured as it is and under each tiling that is tried."""
+
+    def measure(graph: Graph) -> Graph:
+        memory, costs = measure_memory(graph, limit=limit), None
+        if options.costs == "measured":
+            path = None if options.cache is None else options.cache_file("operator-times.json")
+            costs = measure_costs(graph, memory, path)
+        return with_measurements(graph, memory, costs)
+
     step = capture.at(capture.sizes(inputs), options.passes, options.updates(capture, inputs))
-    memory, costs = measure_memory(step.graph, limit=limit), None
-    if options.costs == "measured":
-        path = None if options.cache is None else options.cache_file("operator-times.json")
-        costs = measure_costs(step.graph, memory, path)
-    return replace(step, graph=with_measurements(step.graph, memory, costs))
+    return StepTiler(step, measure)
 
 
 def plan_frontier(
-    step: Step, options: Options, budgets: Iterable[int | str] | None, points: int
+    tiler: StepTiler, options: Options, budgets: Iterable[int | str] | None, points: int
 ) -> Frontier:
-    model = MemoryModel(step.graph, step.parts)
-    return frontier(model, budgets, points=points, **options.effort(model))
+    effort = options.effort(tiler.model)
+    if options.tile is False:
+        return frontier(tiler.model, budgets, points=points, **effort)
+    return tiled_frontier(tiler, budgets, points=points, **effort)
 
 
-def plan_step(step: Step, options: Options) -> Plan:
-    model, budget = MemoryModel(step.graph, step.parts), options.budget_for(step)
+def plan_step(tiler: StepTiler, options: Options) -> Plan:
+    budget = options.budget_for(tiler.traced)
 
     def load(path: Path) -> Plan | None:
-        saved = load_plan(path, model)
+        saved = tiler.load(path)
         wanted = saved.peak if budget is None else parse_budget(budget, saved.unplanned_peak)
-        return saved if saved.model is model and saved.budget == wanted else None
+        return saved if tiler.has_made(saved) and saved.budget == wanted else None
 
-    key = ("plan", options.cache is not None and step.graph.fingerprint, budget)
-    return options.cached(key, load, lambda: search(model, step, options))
+    fingerprint = options.cache is not None and tiler.model.graph.fingerprint
+    key = ("plan", fingerprint, budget, options.tile)
+    return options.cached(key, load, lambda: search(tiler, options))
 
 
-def search(
-    model: MemoryModel, step: Step, options: Options, shape: Mapping[str, int] | None = None
-) -> Plan:
-    try:
-        return plan(model, options.budget_for(step), shape=shape, **options.effort(model))
-    except GraphBudgetError as error:
-        labels = {n.name: n.attributes.get("module") for n in step.graph.nodes} | tensor_labels(
-            step
-        )
-        steps, values = (
-            [f"{name} in {labels[name]}" if labels.get(name) else name for name in names]
-            for names in (model.task_names, model.buffer_names)
-        )
-        raise GraphBudgetError.naming(error.args[0], steps, values) from None
+def search(tiler: StepTiler, options: Options) -> Plan:
+    budget = options.budget_for(tiler.traced)
+    return plan_tiled(tiler, budget, tile=options.tile, **options.effort(tiler.model))

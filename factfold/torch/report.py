@@ -69,12 +69,15 @@ class StepPlan(Displayable):
         largest = list(self.alive_at_peak.items())[:_MODULES_SHOWN]
         parts = " + ".join(f"{part} {format_bytes(size)}" for part, size in self.footprint.items())
         unknown = "" if _STATE in self.footprint else ", and the optimizer's state"
+        tiling = self.plan.tiling
+        scope = (" with this tiling" if tiling.rewritten else " without tiling") if tiling else ""
         return "\n".join(
             [
                 f"peak {format_bytes(self.peak)} of {format_bytes(self.budget)} "
                 f"(unplanned: {format_bytes(self.unplanned_peak)})",
-                f"extra compute {self.overhead:.2%} (no plan is below {self.lower_bound:.2%}), "
-                f"extra FLOPs {self.extra_flops:.2%}",
+                f"extra compute {self.overhead:.2%} (no plan{scope} is below "
+                f"{self.lower_bound:.2%}), extra FLOPs {self.extra_flops:.2%}",
+                *([str(tiling)] if tiling else []),
                 f"footprint {format_bytes(sum(self.footprint.values()))}: {parts}{unknown}",
                 "largest at the peak:",
                 *(f"  {format_bytes(size):>11}  {module}" for module, size in largest),

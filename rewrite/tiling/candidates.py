@@ -35,13 +35,13 @@ class Candidates:
         self.index = index
         self._allowed = index.positions.keys() - fixed
         kept = {index.owners[name].name: index.owners[name] for name in index.kept}
-        self.kept_bytes = sum(map(index.nbytes, kept.values()))
         made = (v for node in index.graph.nodes if not node.has(Trait.VIEW) for v in node.outputs)
         seeds = (v for v in made if index.nbytes(v) and v.name not in kept and v.name not in needed)
         self._seeds = sorted(seeds, key=lambda value: -index.nbytes(value))
 
     def local(self, budget: int | None) -> Iterator[Candidate]:
         """Yield tilings of the large tensors, halving the size of a tile each time."""
+        yield []  # Preparing the graph may have been enough.
         largest = self._largest_tileable
         counts = [2**power for power in range(1, MOST_TILES.bit_length())]
         for count in counts if largest else ():

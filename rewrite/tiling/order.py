@@ -91,7 +91,7 @@ def _sorted(units: list[Stretch]) -> list[Stretch]:
     for root in sorted(units, key=lambda unit: unit.place):
         stack = [(root, iter(root.earlier))]
         while stack:
-            unit, needed = stack[-1]
+            needed = stack[-1][1]
             if (other := next((each for each in needed if each not in done), None)) is not None:
                 stack.append((other, iter(other.earlier)))
             else:

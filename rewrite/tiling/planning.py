@@ -24,6 +24,7 @@ from factfold.solver import frontier as untiled_frontier
 from factfold.solver import load_plan as load_untiled_plan
 from factfold.solver import plan as untiled_plan
 
+from .search import plan_tiled
 from .tiler import Tiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -75,7 +76,7 @@ def plan(
         return untiled_plan(graph, budget, **options)
     inspect.signature(untiled_plan).bind(graph, budget, **options)
     model = as_model(graph, options.pop("parts", None))
-    return Tiler(model, options.pop("shape", None)).plan(budget, **options)
+    return plan_tiled(Tiler(model, options.pop("shape", None)), budget, **options)
 
 
 @_extending(untiled_frontier)
@@ -105,7 +106,7 @@ def tiled_frontier(
     found: list[Plan] = []
 
     def smallest_peak() -> int:
-        found.append(replace(tiler.plan(None, **options), peak_bound=None))
+        found.append(replace(plan_tiled(tiler, None, **options), peak_bound=None))
         return found[0].peak
 
     limits = frontier_budgets(budgets, points, smallest_peak, tiler.unplanned.peak)
@@ -146,7 +147,7 @@ def _plan_each(
 
 def _answer(tiler: Tiler, budget: int, options: Mapping[str, Any]) -> Plan | BudgetError:
     try:
-        return tiler.plan(budget, **options)
+        return plan_tiled(tiler, budget, **options)
     except BudgetError as error:
         return error
 
@@ -166,7 +167,7 @@ def tiled_as_saved(path: PathLike, graph: Graph | MemoryModel) -> Graph | Memory
     source, document = graph.graph if isinstance(graph, MemoryModel) else graph, read_json(path)
     try:
         tiling = Tiling.decode(document) if isinstance(document, dict) else None
-        if tiling is None or not tiling.regions or not isinstance(source, Graph):
+        if tiling is None or not tiling.rewritten or not isinstance(source, Graph):
             return graph
         if tiling.source != source.fingerprint:
             return graph

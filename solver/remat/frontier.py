@@ -175,7 +175,7 @@ def frontier_of(found: Sequence[Plan], budgets: Sequence[int]) -> Frontier:
     for budget in budgets:
         if fitting := [each for each in found if each.peak <= budget]:
             best = min(fitting, key=lambda each: (each.overhead, each.peak))
-            alike = (each for each in found if each.tiled_regions == best.tiled_regions)
+            alike = (each for each in found if each.graph.fingerprint == best.graph.fingerprint)
             bound = max((each.lower_bound for each in alike if each.budget >= budget), default=0.0)
             plans.append(replace(best, budget=budget, lower_bound=bound))
         else:

@@ -141,7 +141,7 @@ class Plan(Displayable):
         own = "optimal" if self._meets_bounds else f"gap {100 * self.gap:.3g} points"
         if self.tiling is None:
             return own
-        scope = "for this tiling" if self.tiled_regions else "without tiling"
+        scope = "for this tiling" if self.tiling.rewritten else "without tiling"
         return f"{own} {scope}; the bound does not cover other tilings"
 
     @property

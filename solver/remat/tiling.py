@@ -41,19 +41,21 @@ class TiledRegion:
 class Tiling:
     """The regions that the planner tiled, perhaps none, and the ``reason`` for its choice.
 
-    ``source`` is the untiled graph's fingerprint; ``source_cost`` and ``source_peak`` are that
-    graph's at ``shape`` without a plan. A plan's bounds hold for its own tiling, and cover no other.
+    ``rewritten`` says that the plan's graph is not the untiled one, whose fingerprint is ``source``
+    and whose cost and peak at ``shape`` follow. A plan's bounds hold for its own tiling alone.
     """
 
     regions: tuple[TiledRegion, ...]
     reason: str
+    rewritten: bool
     source: str = field(repr=False)
     shape: Mapping[str, int] = field(repr=False)
     source_cost: float = field(repr=False)
     source_peak: int = field(repr=False)
 
     def __str__(self) -> str:
-        lines = [f"{'tiled' if self.regions else 'not tiled'}, because {self.reason}"]
+        other = "sums are made in place" if self.rewritten else "not tiled"
+        lines = [f"{'tiled' if self.regions else other}, because {self.reason}"]
         lines += [f"  {region}" for region in self.regions[:_REGIONS_SHOWN]]
         if (more := len(self.regions) - _REGIONS_SHOWN) > 0:
             lines.append(f"  and {more} more regions")
@@ -71,6 +73,7 @@ class Tiling:
         return Tiling(
             tuple(map(_region, json_field(fields, "regions", list))),
             json_field(fields, "reason", str),
+            json_field(fields, "rewritten", bool),
             json_field(fields, "source", str),
             {name: json_field(shape, name, int) for name in shape},
             json_field(fields, "source_cost", float),

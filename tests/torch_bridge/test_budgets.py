@@ -62,12 +62,14 @@ def test_an_operator_larger_than_memory_is_never_tried():
         planned(Formula(forward), "1GiB").prepare(torch.ones(100_000))
 
 
-def test_an_impossible_budget_names_the_module_and_a_budget_that_works():
-    module, x = mlp(depth=3), batch()
+@pytest.mark.parametrize(("budget", "tile"), [("5kB", False), ("1kB", None), ("3.5kB", None)])
+def test_an_impossible_budget_names_the_module_and_a_budget_that_works(budget, tile):
+    module, x = mlp(depth=3), batch(24)
     with pytest.raises(BudgetError, match=r"layers\.\d.*raise the budget") as caught:
-        planned(module, "20kB")(x)
+        planned(module, budget, tile=tile)(x)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     step = planned(module, caught.value.smallest_peak)
+    step.prepare(x)
     assert_budget_holds(step, lambda: step(x).backward())
 
 
@@ -84,8 +86,10 @@ def test_the_report():
 
 @pytest.mark.parametrize("costs", ["model", "measured"])
 def test_plans_are_cached_on_disk(costs, tmp_path, monkeypatch):
-    searches, search = [], by_shape.plan
-    monkeypatch.setattr(by_shape, "plan", lambda *a, **k: searches.append(1) or search(*a, **k))
+    searches, search = [], by_shape.plan_tiled
+    monkeypatch.setattr(
+        by_shape, "plan_tiled", lambda *a, **k: searches.append(1) or search(*a, **k)
+    )
     module, x, folder = mlp(depth=4), batch(), tmp_path / "plans"
     first = planned(module, "80%", cache=folder, costs=costs).prepare(x)
     step = planned(module, "80%", cache=folder, costs=costs)

@@ -42,6 +42,14 @@ def is_operator(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
 
+def operator_of(named: Any) -> Any:
+    """The overload that an overload, an entry of ``torch.ops`` or a ``custom_op`` stands for."""
+    if isinstance(named, torch._ops.OpOverloadPacket):
+        return getattr(named, "default", None)
+    found = getattr(named, "_opoverload", named)
+    return found if is_operator(found) else None
+
+
 @cache
 def parameters_of(target: Any) -> tuple[Parameter, ...]:
     """The arguments that ``target`` declares; none if it has no schema."""

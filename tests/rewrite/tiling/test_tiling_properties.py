@@ -38,6 +38,9 @@ def dataflow(draw):
         shapes = [[first, -1], [-1, extents(x)[-1]], [extents(x)[0], -1], [1, *extents(x)]]
         return (x if x.type.is_contiguous else x.copy()).reshape(*pick(shapes))
 
+    def permuted(x, order):
+        return b.apply("transpose", x, axes=tuple(order))
+
     def sliced(x, dim):
         span = pick([slice(1, None), slice(None, -1), slice(None, None, 2), slice(None), 0])
         return x[(*[slice(None)] * dim, span if extents(x)[dim] > 1 else slice(None))]
@@ -46,11 +49,11 @@ def dataflow(draw):
         lambda x, _: x + like(x),
         lambda x, _: (x * like(x)) % 7,
         lambda x, _: x @ fresh([extents(x)[-1], draw(EXTENTS)]),
-        lambda x, _: x @ b.apply("transpose", x, axes=(*range(len(x.shape) - 2), -1, -2)[-len(x.shape) :]),
+        lambda x, _: x @ permuted(x, (*range(len(x.shape) - 2), -1, -2)[-len(x.shape) :]),
         lambda x, dim: x.sum(axis=dim, keepdims=draw(st.booleans())),
         lambda x, dim: x - b.apply("max", x, axis=dim, keepdims=True),
         lambda x, dim: x * x.sum(axis=dim, keepdims=True),
-        lambda x, _: b.apply("transpose", x, axes=tuple(draw(st.permutations(range(len(x.shape)))))),
+        lambda x, _: permuted(x, draw(st.permutations(range(len(x.shape))))),
         lambda x, dim: b.concat([x, x + 1], axis=dim),
         lambda x, _: b.apply("take", x, fresh([draw(EXTENTS)], extents(x)[0])),
         lambda x, _: b.apply("broadcast_to", x, shape=(2, *extents(x))),

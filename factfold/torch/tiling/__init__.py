@@ -1,0 +1,1 @@
+"""Tiling PyTorch's operators, and training steps made of them."""
