@@ -36,7 +36,7 @@ def from_expr(expr: Any) -> Term:
 
     >>> import halide as hl
     >>> print(from_expr(hl.max(hl.Var("x") * 2, 0)))
-    max((x*2), 0)
+    max(x*2, 0)
     """
     if not isinstance(expr, _EXPRESSIONS):
         raise UsageError(f"expected one of Halide's expressions, not {type(expr).__name__}")
