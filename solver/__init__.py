@@ -23,7 +23,7 @@ from .packing.csv_file import load_buffers
 from .packing.placement import NoPlacementError, Placement
 from .parallel import answer_each
 from .prover.api import bounds, can_prove, holds_at_every_width, prove, prove_all, to_smtlib
-from .prover.facts import Facts, with_facts
+from .prover.facts import Facts, is_confirmed, with_facts
 from .prover.incremental import IncrementalProver
 from .prover.minimize import minimize
 from .prover.results import Interval, Proof, SoundnessError

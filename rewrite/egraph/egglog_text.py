@@ -26,6 +26,10 @@ AnyRule: TypeAlias = Instance | Query
 Use: TypeAlias = Literal["apply", "count", "record"]
 
 
+def patterns_of(rule: AnyRule) -> tuple[Term, ...]:
+    return rule.patterns if isinstance(rule, Query) else (rule.pattern,)
+
+
 def head(term: Term) -> Hashable:
     """Return what a node is apart from its operands."""
     if not term.args:
@@ -120,7 +124,7 @@ class Schema:
         cannot compute never rewrites: it lists its matches in ``Ask<arity>``, for Python.
         """
         names = {variable: f"v{place}" for place, variable in enumerate(rule.variables)}
-        patterns = rule.patterns if isinstance(rule, Query) else (rule.pattern,)
+        patterns = patterns_of(rule)
         query = [f"(= root{n} {self._pattern(each, names)})" for n, each in enumerate(patterns)]
         row = f"{number} {' '.join(names.values())}"
         for variable in filter(is_constant_variable, rule.variables):

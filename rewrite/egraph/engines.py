@@ -71,7 +71,7 @@ class Engine:
     def price(self, rules: tuple[AnyRule, ...]) -> int:
         """Estimate the work of loading what it lacks, and of its present user's replay."""
         is_loaded = (rules, "apply") in self._combined
-        missing = 0 if is_loaded else sum(rule not in self._numbers for rule in rules)
+        missing = 0 if is_loaded else len(set(rules).difference(self._numbers))
         return missing * _STEPS_PER_RULE + (1 + user.nodes if (user := self.user) else 0)
 
     def lend(self, session: Session) -> None:

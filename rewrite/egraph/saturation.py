@@ -9,17 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from factfold.ir import Op, Term, postorder
+from factfold.ir import Term
 from factfold.solver import Limits, StopReason
 
 from ..rules.matching import Binding, Instance
 from .congruence import Equation
 from .eclasses import EClasses
-from .egglog_text import AnyRule, Query, head
+from .egglog_text import AnyRule
 from .engines import Engine, Match, Session, borrow, discard, engine_of
+from .relevance import matched_functions, may_match
 
 _UNCOUNTED_NODES = 120  # An e-graph this small is rewritten without counting its matches first.
 # In a small e-graph most matches find what is already there, so several are allowed for each node
@@ -27,6 +27,7 @@ _UNCOUNTED_NODES = 120  # An e-graph this small is rewritten without counting it
 _MATCHES_PER_NODE = 8
 _SPARE_MATCHES = 2_000
 _TRIED_MATCHES_PER_NODE = 16
+_MANY_RULES = 400  # With more, it pays to load and run only those that may match.
 
 Answer: TypeAlias = Callable[[AnyRule, Binding, EClasses], Sequence[Equation] | None]
 """Says what follows from a match that egglog cannot decide, or None to be asked again later."""
@@ -60,13 +61,6 @@ class Saturation:
         if steps:
             self._history += steps
             self._reading = None
-
-    def prepare(self, rules: tuple[AnyRule, ...]) -> None:
-        """Load the rules now, so that no later run pauses for them."""
-        self._use(rules)
-        with self._engine() as engine:
-            engine.iterate(rules, "apply")
-            engine.count_matches(rules)
 
     def run(
         self,
@@ -110,7 +104,7 @@ class Saturation:
             return equations
 
     def _use(self, rules: tuple[AnyRule, ...]) -> None:
-        self._rules, functions = rules, _functions_in(rules)
+        self._rules, functions = rules, matched_functions(rules)
         if not functions <= self._matched:  # Their nodes must move to tables of their own.
             self._matched, self._session, self._reading = self._matched | functions, None, None
 
@@ -161,21 +155,24 @@ class Saturation:
         egglog checks no limit and no signal while it runs, and its back-off scheduler forgets its
         bans between calls. So the matches are counted first, and the rules with most may sit out.
         """
-        nodes = self._sizes()[0]
+        nodes, rules = self._sizes()[0], self._rules
+        if len(rules) > _MANY_RULES:
+            with self._engine() as engine:
+                rules = may_match(rules, engine.read("Ask")[0])
         if nodes <= _UNCOUNTED_NODES:
-            return self._apply(self._rules), True
+            return self._apply(rules), True
         with self._engine() as engine:
-            counts = engine.count_matches(self._rules)
+            counts = engine.count_matches(rules)
         room, matches = most_nodes - nodes, sum(counts.values())
         safe = min(room * _MATCHES_PER_NODE, room // 2 + _SPARE_MATCHES)
         if matches <= max(safe, room * _TRIED_MATCHES_PER_NODE * (room > _SPARE_MATCHES)):
-            changed = self._apply(self._rules)
+            changed = self._apply(rules)
             if matches <= safe or self._sizes()[0] <= most_nodes:
                 return changed, True
             self._history.pop()
             self._session = None
         allowed = []
-        for rule in sorted(filter(counts.__contains__, self._rules), key=counts.__getitem__):
+        for rule in sorted(filter(counts.__contains__, rules), key=counts.__getitem__):
             if (safe := safe - counts[rule]) >= 0:
                 allowed.append(rule)
         return bool(allowed) and self._apply(tuple(allowed)), False
@@ -200,13 +197,6 @@ class Saturation:
                 self._answered.add(key)
                 room -= sum(classes.count_missing(each.right) for each in new)
         return self._reading is None
-
-
-@lru_cache(maxsize=32)
-def _functions_in(rules: tuple[AnyRule, ...]) -> frozenset[Hashable]:
-    sides = (r.patterns if isinstance(r, Query) else (r.pattern, r.result) for r in rules)
-    nodes = postorder(*(side for group in sides for side in group))
-    return frozenset(head(node) for node in nodes if node.op is Op.CALL and node.args)
 
 
 def _bindings(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from factfold.ir import FactfoldError, Op, Sort, Term, abbreviate, apply, const, reinterpret
-from factfold.solver import Facts, Limits, Proof, minimize
+from factfold.solver import Facts, Limits, Proof, is_confirmed, minimize
 
 from .matching import claimed_sorts
 from .rule import Rule, RuleError, one_rule
@@ -90,6 +90,8 @@ def verify(
 @lru_cache(maxsize=1 << 14)
 def require_proof(rule: Rule, wrapping: bool = False) -> None:
     """Raise RuleError unless the rule is proved."""
+    if all(is_confirmed(*obligation(rule, sort, wrapping)) for sort in claimed_sorts(rule)):
+        return
     for sort in claimed_sorts(rule):
         claim, facts = obligation(rule, sort, wrapping)
         if not (proof := facts.prove(claim)):

@@ -23,7 +23,6 @@ LARGE = 2_000
 
 _MAX_PASSES = 3
 _SMALLEST_PIECE = 4
-_MANY_RULES = 100
 
 
 class Pipeline:
@@ -50,9 +49,6 @@ class Pipeline:
         self._rules = rulebook_for(
             rules, sorts, tuple(costs.weights.items()), prover.facts.wrapping
         )
-        if len(rules) > _MANY_RULES and effort.iterations and not self._rules.is_loaded:
-            BudgetedEGraph(self._rules.instances, prover).prepare()
-            self._rules.is_loaded = True
         used = {node.op for node in nodes if node.sort.is_int}
         floor = not used & {Op.DIV, Op.MOD} and bool(used & {Op.FLOOR_DIV, Op.FLOOR_MOD})
         depth = effort.depth if len(nodes) <= LARGE else 0

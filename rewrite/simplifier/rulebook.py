@@ -23,7 +23,6 @@ class Rulebook:
 
     def __init__(self, instances: tuple[Instance, ...], weights: Mapping[Op, float]) -> None:
         self.instances = instances
-        self.is_loaded = False
         self.reducing = RuleIndex(each for each in instances if _may_gain(each, weights))
 
 

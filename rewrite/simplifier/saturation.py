@@ -28,9 +28,6 @@ class BudgetedEGraph(EGraph):
         super().__init__()
         self._own_instances, self._prover = instances, prover
 
-    def prepare(self) -> None:
-        self._saturation.prepare(self._own_instances)
-
     def _instances(self) -> tuple[Instance, ...]:
         return self._own_instances
 

@@ -203,6 +203,12 @@ def scope_in(facts: Facts) -> Scope:
     return facts._scope
 
 
+def is_confirmed(claim: Term, facts: Facts) -> bool:
+    """A quick ``can_prove`` for a claim that is likely to be true. It gives up sooner."""
+    scope, term = facts.resolve(claim)
+    return scope.confirms(term)
+
+
 def with_facts(expr: TermLike, given: Given, wrapping: bool = False) -> tuple[Term, Facts]:
     """Read an expression with its facts, keeping what a ``Facts`` has already worked out."""
     if not isinstance(given, Facts):

@@ -51,6 +51,7 @@ _FALSE = const(False)
 _DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
+_BRIEF_WORK = 100_000
 _MAX_SPLITS = 3
 _MAX_SPLIT_NODES = 120
 _SHORT_WALK = 5
@@ -204,6 +205,17 @@ class Scope:
         if isinstance(found, Point):
             return Proof(claim, given, "refuted", "sampling", "it is false at this sample", found)
         return Proof(claim, given, "proved", found, _REASONS[found])
+
+    def confirms(self, claim: Term) -> bool:
+        """Try briefly to prove a claim that is expected to hold, and seek no counterexample."""
+        query, normalizer = self.query(claim), self.normalizer()
+        goal = shift(normalizer.read(query.claim_nodes), -1)
+        return (
+            not goal
+            or shows(normalizer.known, goal)
+            or _shown_by_cases(self, query.claim, normalizer, _MAX_SPLITS)
+            or self._ask_z3(claim, query, Limits(_BRIEF_WORK)).status == "proved"
+        )
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.allowed:

@@ -189,6 +189,15 @@ def test_changing_one_rule_loads_only_that_one(monkeypatch):
     assert [args[1].rule.name for args in loaded] == ["new"]
 
 
+def test_among_many_rules_only_those_that_may_match_are_loaded(monkeypatch):
+    rules = [f"r{n}: h(x, {n}) => h(x, {n + 1})" for n in range(500) if n != 7]
+    loaded, load = [], engines.Schema.rule
+    monkeypatch.setattr(engines.Schema, "rule", lambda *args: loaded.append(args) or load(*args))
+    graph = saturated("h(a, 4)", trusted=rules)
+    assert [args[1].rule.name for args in loaded] == ["r4", "r5", "r6"]
+    assert [step.reason for step in graph.explain("h(a, 4)", "h(a, 7)").steps] == ["r4", "r5", "r6"]
+
+
 def test_ctrl_c_leaves_the_egraph_usable(ctrl_c_after):
     graph = ff.EGraph(AC)
     graph.add(long_sum("abcdefghijklm"))
