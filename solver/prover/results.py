@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from factfold.ir import (
+    DIVISIONS,
     Displayable,
     EvaluationError,
     FactfoldError,
+    Op,
     Overflow,
     Scalar,
     Term,
@@ -84,6 +86,14 @@ class Query:
     @cached_property
     def nodes(self) -> list[Term]:
         return postorder(*self.facts, self.claim)
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return any(
+            (node.op in DIVISIONS or (node.op is Op.MUL and node.args[0].op is not Op.CONST))
+            and node.args[1].op is not Op.CONST
+            for node in self.nodes
+        )
 
     def point_from(self, values: dict[Term, Scalar], *, exact: bool = False) -> Point:
         """Turn the values of variable and call nodes into a point."""

@@ -210,12 +210,9 @@ class Scope:
         """Try briefly to prove a claim that is expected to hold, and seek no counterexample."""
         query, normalizer = self.query(claim), self.normalizer()
         goal = shift(normalizer.read(query.claim_nodes), -1)
-        return (
-            not goal
-            or shows(normalizer.known, goal)
-            or _shown_by_cases(self, query.claim, normalizer, _MAX_SPLITS)
-            or self._ask_z3(claim, query, Limits(_BRIEF_WORK)).status == "proved"
-        )
+        if not goal or shows(normalizer.known, goal):
+            return True
+        return not query.is_nonlinear and bool(self._ask_z3(claim, query, Limits(_BRIEF_WORK)))
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.allowed:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import z3
 
-from factfold.ir import DIVISIONS, Op, Scalar, Sort, Term, postorder
+from factfold.ir import Op, Scalar, Sort, Term, postorder
 
 from ..interrupt import run_interruptibly
 from ..limits import Limits
@@ -77,13 +77,7 @@ def holds_at_every_width(query: Query, limits: Limits) -> bool:
 
 def _by_simpler_query(query: Query, limits: Limits) -> Z3Answer | None:
     """Nonlinear queries are slow, so first try one without its width or its side conditions."""
-    nonlinear = [
-        node.sort
-        for node in query.nodes
-        if (node.op in DIVISIONS or (node.op is Op.MUL and node.args[0].op is not Op.CONST))
-        and node.args[1].op is not Op.CONST
-    ]
-    if not nonlinear or any(node.sort.is_float for node in query.nodes):
+    if not query.is_nonlinear or any(node.sort.is_float for node in query.nodes):
         return None
     own = {node.sort for node in query.claim_nodes} | {Sort.BOOL}
     own |= {node.sort for node in query.nodes if node.op is Op.VAR}
