@@ -30,10 +30,10 @@ from .tensors.rule import TensorInstance, TensorRule
 from .tensors.shipped import tensor_rules
 from .tensors.verification import TensorProof
 from .tiling.candidates import Candidate, Candidates
-from .tiling.planning import frontier, load_plan, plan, tiled_frontier, wants_tiling
+from .tiling.planning import frontier, load_plan, may_tile, plan
 from .tiling.regions import TileIndex, TileRegion
 from .tiling.search import plan_tiled
-from .tiling.tiler import Tiler, Variant
+from .tiling.tiler import TileableModel, Tiler, plan_again
 from .tiling.writer import NodeList, TileWriter, summing_dtype
 from .verification import verify
 from .workbench.audit import RuleAudit, RuleVerdict, audit_rules, verdicts_on

@@ -16,7 +16,7 @@ from .pages import chart, page
 
 def plan_page(plan: Plan, alive: Mapping[str, int], more: Mapping[str, object]) -> Markup:
     """Return a plan's page, with ``alive`` as what its peak holds, and ``more`` figures."""
-    gap = verdict("optimal") if plan.optimal else f"gap {100 * plan.gap:.3g} points"
+    gap = verdict("optimal") if plan.optimal else plan.verdict
     summary: dict[str, object] = {
         "peak": f"{format_bytes(plan.peak)} in a budget of {format_bytes(plan.budget)} "
         f"(unplanned: {format_bytes(plan.unplanned_peak)})",
@@ -25,6 +25,7 @@ def plan_page(plan: Plan, alive: Mapping[str, int], more: Mapping[str, object]) 
         ),
         "steps": f"{len(plan.schedule):,}, of which {len(plan.repeats):,} recompute",
         **describe_search(plan.improvements, plan.wishes, plan.covered),
+        "tiling": plan.tiling and stack(*map(str.strip, str(plan.tiling).splitlines())),
         **more,
     }
     held = table(

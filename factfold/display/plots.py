@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FIGURE_SIZE = (7.5, 3.2)
-_BLUE, _ORANGE, _RED, _GREY = "#1f77b4", "#ff7f0e", "#cf222e", "#8c959f"
+_BLUE, _ORANGE, _GREEN, _RED, _GREY = "#1f77b4", "#ff7f0e", "#2ca02c", "#cf222e", "#8c959f"
 _MOST_LABELS = 60
 
 
@@ -54,6 +54,10 @@ def _memory(plan: Plan, ax: Axes) -> None:
     if memory:
         ax.fill_between(edges, [*memory, 0], step="post", color=_BLUE, alpha=0.25, linewidth=0)
         ax.step(edges, [*memory, memory[-1]], where="post", color=_BLUE, lw=1, label="in use")
+    if tiled := _tiled_steps(plan):
+        shaded = [held if step in tiled else 0 for step, held in enumerate(memory)]
+        options = {"step": "post", "color": _GREEN, "alpha": 0.45, "linewidth": 0}
+        ax.fill_between(edges, [*shaded, 0], label="tiled", **options)  # type: ignore[arg-type]
     if plan.repeats:
         heights = [memory[step] for step in plan.repeats]
         size = 4 if len(heights) < 200 else 1.5
@@ -67,6 +71,12 @@ def _memory(plan: Plan, ax: Axes) -> None:
     _legend(ax)
 
 
+def _tiled_steps(plan: Plan) -> set[int]:
+    """A tile's nodes are named after the node that they stand for, as in ``scores[3]``."""
+    nodes = {name for region in plan.tiled_regions for name in region.nodes}
+    return {n for n, name in enumerate(plan.schedule) if name.rpartition("[")[0] in nodes}
+
+
 def _frontier(frontier: Frontier, ax: Axes) -> None:
     name, unit = _unit(max(plan.budget for plan in frontier))
     budgets = [plan.budget / unit for plan in frontier]
@@ -75,6 +85,9 @@ def _frontier(frontier: Frontier, ax: Axes) -> None:
     ax.fill_between(budgets, bounds, found, color=_GREY, alpha=0.2, linewidth=0)
     ax.plot(budgets, found, "o-", color=_BLUE, label="plan")
     ax.plot(budgets, bounds, ".--", color=_ORANGE, label="lower bound")
+    if tiled := [n for n, plan in enumerate(frontier) if plan.tiled_regions]:
+        places = [budgets[n] for n in tiled], [found[n] for n in tiled]
+        ax.plot(*places, "s", color=_GREEN, label="tiled")
     for index, budget in enumerate(frontier.unmet):
         ax.axvline(budget / unit, color=_RED, linestyle=":", label=None if index else "no plan")
     ax.set(xlabel=f"budget ({name})", ylabel="extra compute (%)")

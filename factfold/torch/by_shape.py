@@ -13,6 +13,7 @@ from .measuring import kernel_settings
 from .outputs import OutputNames, as_output_names
 from .planning import Options, measured_step, plan_frontier, plan_step
 from .report import describe_plan
+from .tiling.tiler import step_in
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,12 @@ class ShapeByShape:
     def frontier(
         self, captured: Captured, budgets: Iterable[int | str] | None, points: int
     ) -> Frontier:
-        tiler = measured_step(captured.capture, captured.inputs, self.options, limit=None)
-        return plan_frontier(tiler, self.options, budgets, points)
+        model = measured_step(captured.capture, captured.inputs, self.options, limit=None)
+        return plan_frontier(model, self.options, budgets, points)
 
     def _plan_alone(self, capture: Capture, inputs: Sequence[Any]) -> Choice:
-        tiler = measured_step(capture, inputs, self.options, self.options.budget_bytes)
-        found = plan_step(tiler, self.options)
-        step = tiler.step_of(found)
+        model = measured_step(capture, inputs, self.options, self.options.budget_bytes)
+        found = plan_step(model, self.options)
+        step = step_in(found.model)
         report = describe_plan(found, step)
         return Choice(lambda: report, Executable(step, found.schedule))

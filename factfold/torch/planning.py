@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -13,15 +13,15 @@ from typing import Any, Literal, TypeVar
 from torch.optim import Optimizer
 
 from factfold.ir import FactfoldError, FileError, Graph, UsageError, parse_budget
-from factfold.rewrite import Pass, as_passes, plan_tiled, tiled_frontier, wants_tiling
-from factfold.solver import Frontier, MemoryModel, Plan, frontier
+from factfold.rewrite import Pass, as_passes, frontier, load_plan, may_tile, plan_tiled
+from factfold.solver import Frontier, MemoryModel, Plan
 
 from ..runtime import PlanTree
 from .capture import Capture, Step
 from .measuring import measure_costs, measure_memory, with_measurements
 from .optimizer import Updates, check_optimizer, find_updates
 from .outputs import as_output_names
-from .tiling.tiler import StepTiler
+from .tiling.tiler import StepModel, model_of
 
 Saved = TypeVar("Saved", Plan, PlanTree)
 
@@ -54,8 +54,7 @@ class Options:
             check_optimizer(self.optimizer)
         object.__setattr__(self, "passes", as_passes(self.passes))
         object.__setattr__(self, "outputs", as_output_names(self.outputs))
-        if self.tile is not None:
-            wants_tiling(self.tile)
+        may_tile(self.tile)
         if self.costs not in ("model", "measured"):
             raise UsageError(f"costs must be 'model' or 'measured', not {self.costs!r}")
         if not isinstance(self.cache, str | PathLike | None):
@@ -124,10 +123,10 @@ class Options:
 
 def measured_step(
     capture: Capture, inputs: Sequence[Any], options: Options, limit: int | None
-) -> StepTiler:
+) -> StepModel:
     """The step of a call, which is measured as it is and under each tiling that is tried."""
 
-    def measure(graph: Graph) -> Graph:
+    def measure(graph: Graph, _: object) -> Graph:
         memory, costs = measure_memory(graph, limit=limit), None
         if options.costs == "measured":
             path = None if options.cache is None else options.cache_file("operator-times.json")
@@ -135,31 +134,27 @@ def measured_step(
         return with_measurements(graph, memory, costs)
 
     step = capture.at(capture.sizes(inputs), options.passes, options.updates(capture, inputs))
-    return StepTiler(step, measure)
+    return model_of(step, measure)
 
 
 def plan_frontier(
-    tiler: StepTiler, options: Options, budgets: Iterable[int | str] | None, points: int
+    model: StepModel, options: Options, budgets: Iterable[int | str] | None, points: int
 ) -> Frontier:
-    effort = options.effort(tiler.model)
-    if options.tile is False:
-        return frontier(tiler.model, budgets, points=points, **effort)
-    return tiled_frontier(tiler, budgets, points=points, **effort)
+    return frontier(model, budgets, points=points, tile=options.tile, **options.effort(model))
 
 
-def plan_step(tiler: StepTiler, options: Options) -> Plan:
-    budget = options.budget_for(tiler.traced)
+def plan_step(model: StepModel, options: Options) -> Plan:
+    budget = options.budget_for(model.step)
 
     def load(path: Path) -> Plan | None:
-        saved = tiler.load(path)
+        saved = load_plan(path, model)
         wanted = saved.peak if budget is None else parse_budget(budget, saved.unplanned_peak)
-        return saved if tiler.has_made(saved) and saved.budget == wanted else None
+        return saved if isinstance(saved.model, StepModel) and saved.budget == wanted else None
 
-    fingerprint = options.cache is not None and tiler.model.graph.fingerprint
-    key = ("plan", fingerprint, budget, options.tile)
-    return options.cached(key, load, lambda: search(tiler, options))
+    key = ("plan", options.cache is not None and model.graph.fingerprint, budget, options.tile)
+    return options.cached(key, load, lambda: search(model, options))
 
 
-def search(tiler: StepTiler, options: Options) -> Plan:
-    budget = options.budget_for(tiler.traced)
-    return plan_tiled(tiler, budget, tile=options.tile, **options.effort(tiler.model))
+def search(model: StepModel, options: Options, shape: Mapping[str, int] | None = None) -> Plan:
+    budget = options.budget_for(model.step)
+    return plan_tiled(model.tiler, budget, options.tile, shape=shape, **options.effort(model))

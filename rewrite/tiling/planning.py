@@ -17,6 +17,7 @@ from factfold.solver import (
     Plan,
     Tiling,
     as_model,
+    check_plan,
     frontier_budgets,
     frontier_of,
 )
@@ -25,7 +26,7 @@ from factfold.solver import load_plan as load_untiled_plan
 from factfold.solver import plan as untiled_plan
 
 from .search import plan_tiled
-from .tiler import Tiler
+from .tiler import TileableModel, Tiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,10 +48,10 @@ def _extending(base: Callable[..., Any]) -> Callable[[Function], Function]:
     return extend
 
 
-def wants_tiling(tile: object) -> bool:
-    if not isinstance(tile, bool):
-        raise UsageError(f"tile must be True or False, not {tile!r}")
-    return tile
+def may_tile(tile: object) -> bool:
+    if not isinstance(tile, bool | None):
+        raise UsageError(f"tile must be True, False or None (as a last resort), not {tile!r}")
+    return tile is not False
 
 
 @_extending(untiled_plan)
@@ -58,12 +59,13 @@ def plan(
     graph: Graph | MemoryModel,
     budget: int | str | None = None,
     *,
-    tile: bool = False,
+    tile: bool | None = False,
     **options: Any,
 ) -> Plan:
-    """With ``tile``, large tensors are also split into tiles wherever that is cheaper. The plan's
-    ``graph`` is then the tiled one, whose results are equal as real numbers, and its ``tiling``
-    says what was tiled and why. ``work_limit`` holds for the untiled and the tiled search alike.
+    """With ``tile``, large tensors are also split into tiles wherever that is cheaper; with None,
+    only if no plan is found otherwise. The plan's ``graph`` is then the tiled one, whose results
+    are equal as real numbers, and its ``tiling`` says what was tiled and why. ``work_limit`` holds
+    for the untiled and the tiled search alike.
 
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
@@ -72,11 +74,11 @@ def plan(
     >>> found.tiling.regions[0].count, found.peak
     (16, 252004)
     """
-    if not wants_tiling(tile):
+    if not may_tile(tile):
         return untiled_plan(graph, budget, **options)
     inspect.signature(untiled_plan).bind(graph, budget, **options)
     model = as_model(graph, options.pop("parts", None))
-    return plan_tiled(Tiler(model, options.pop("shape", None)), budget, **options)
+    return plan_tiled(Tiler.of(model), budget, tile, **options)
 
 
 @_extending(untiled_frontier)
@@ -84,18 +86,18 @@ def frontier(
     graph: Graph | MemoryModel,
     budgets: Iterable[int | str] | None = None,
     *,
-    tile: bool = False,
+    tile: bool | None = False,
     **options: Any,
 ) -> Frontier:
     """With ``tile``, each budget also gets the tiling that suits it."""
-    if not wants_tiling(tile):
+    if not may_tile(tile):
         return untiled_frontier(graph, budgets, **options)
     inspect.signature(untiled_frontier).bind(graph, budgets, **options)
     model = as_model(graph, options.pop("parts", None))
-    return tiled_frontier(Tiler(model, options.pop("shape", None)), budgets, **options)
+    return _tiled_frontier(Tiler.of(model), budgets, tile=tile, **options)
 
 
-def tiled_frontier(
+def _tiled_frontier(
     tiler: Tiler,
     budgets: Iterable[int | str] | None = None,
     *,
@@ -109,7 +111,8 @@ def tiled_frontier(
         found.append(replace(plan_tiled(tiler, None, **options), peak_bound=None))
         return found[0].peak
 
-    limits = frontier_budgets(budgets, points, smallest_peak, tiler.unplanned.peak)
+    top = check_plan(tiler.model, shape=options.get("shape")).peak
+    limits = frontier_budgets(budgets, points, smallest_peak, top)
     waiting = limits[len(found) :] if all(p.stop_reason != "interrupted" for p in found) else []
     failure = None
     try:
@@ -132,11 +135,11 @@ def tiled_frontier(
 def _plan_each(
     tiler: Tiler, budgets: Iterable[int], executor: Executor | None, options: Mapping[str, Any]
 ) -> Iterator[Plan | BudgetError]:
-    if executor is None:
+    if executor is None or type(tiler) is not Tiler:  # A subclass may need this process's state.
         yield from (_answer(tiler, budget, options) for budget in budgets)
         return
     quiet = {**options, "progress": False}
-    tilers = ((Tiler(tiler.model, tiler.shape), budget) for budget in budgets)
+    tilers = ((Tiler(tiler.model), budget) for budget in budgets)
     futures = [executor.submit(_answer, *pair, quiet) for pair in tilers]
     try:
         yield from (future.result() for future in futures)
@@ -159,10 +162,10 @@ def load_plan(path: PathLike, graph: Graph | MemoryModel) -> Plan:
     plan's own. Peak and overhead are measured anew. The bounds are as recorded, and are dropped if
     they, or the question that they answer, have been edited. Any fault raises FileError.
     """
-    return load_untiled_plan(path, tiled_as_saved(path, graph))
+    return load_untiled_plan(path, _tiled_as_saved(path, graph))
 
 
-def tiled_as_saved(path: PathLike, graph: Graph | MemoryModel) -> Graph | MemoryModel:
+def _tiled_as_saved(path: PathLike, graph: Graph | MemoryModel) -> Graph | MemoryModel:
     """Return the graph under the tiling in a file, if that was made from this very graph."""
     source, document = graph.graph if isinstance(graph, MemoryModel) else graph, read_json(path)
     try:
@@ -171,7 +174,8 @@ def tiled_as_saved(path: PathLike, graph: Graph | MemoryModel) -> Graph | Memory
             return graph
         if tiling.source != source.fingerprint:
             return graph
-        model = MemoryModel(source, document.get("parts"))
-        return Tiler(model, tiling.shape).restore(tiling).model
+        is_own = isinstance(graph, TileableModel)
+        model = as_model(graph if is_own else source, None if is_own else document.get("parts"))
+        return Tiler.of(model).restore(tiling).model
     except FactfoldError as error:
         raise FileError(f"{path}: {error}") from error

@@ -46,9 +46,7 @@ class Trial(NamedTuple):
         return self.outcome if isinstance(self.outcome, Plan) else None
 
 
-def plan_tiled(
-    tiler: Tiler, budget: int | str | None, *, tile: bool | None = True, **options: Any
-) -> Plan:
+def plan_tiled(tiler: Tiler, budget: int | str | None, tile: bool | None, **options: Any) -> Plan:
     """Return the cheapest plan found. The options are those of the planner.
 
     With ``tile=None`` tiling is a last resort, tried only if no untiled plan is found.
@@ -58,8 +56,9 @@ def plan_tiled(
 
 class _Search:
     def __init__(self, tiler: Tiler, budget: int | str | None, options: dict[str, Any]) -> None:
-        self.tiler, self.options = tiler, options
-        self.budget = None if budget is None else parse_budget(budget, tiler.unplanned.peak)
+        self.tiler, self.options, self.shape = tiler, options, options.pop("shape", None)
+        self.unplanned = check_plan(tiler.model, shape=self.shape)
+        self.budget = None if budget is None else parse_budget(budget, self.unplanned.peak)
         self.seconds, self.start = options.pop("time_limit", None), options.pop("start", None)
         if self.seconds is None and options.get("work_limit") is None:
             self.seconds = DEFAULT_SECONDS
@@ -102,11 +101,11 @@ class _Search:
 
     def _try_tilings(self) -> None:
         """Leave in ``tiled`` the best tiling's trial, if it may beat the untiled one."""
-        left, candidates = self.limits.time_limit, self.tiler.candidates
+        left, candidates = self.limits.time_limit, self.tiler.candidates(self.shape)
         screening = Limits.start(left and left * _SCREENING_SHARE)
         goal = None if self._is_hopeless() else self.budget
         self._screen(candidates.local(goal), screening)
-        self._screen(candidates.overall(goal, self.tiler.unplanned.peak), screening)
+        self._screen(candidates.overall(goal, self.unplanned.peak), screening)
         best = self._best(self.tiled)
         if best is None or not self._may_beat(best.variant, self.untiled):
             self.tiled = []
@@ -117,17 +116,17 @@ class _Search:
         """Try ever finer tilings with the greedy start, for as long as they improve."""
         quick = {key: entry for key, entry in self.options.items() if key not in _FINAL_OPTIONS}
         quick |= {"work_limit": 0, "progress": False}
-        base, last, misses = self.tiler.unplanned.trace.base_cost, (math.inf, math.inf), 0
+        base, last, misses = self.unplanned.trace.base_cost, (math.inf, math.inf), 0
         for candidate in family:
             trials = [self.untiled, *self.tiled]
             fits = self.budget is not None and any(trial and trial.plan for trial in trials)
             factor, more = _ENOUGH_NODES if fits else _MOST_NODES
-            if added_nodes(candidate) > factor * len(self.tiler.index.positions) + more:
+            if added_nodes(candidate) > factor * len(self.tiler.model.graph.nodes) + more:
                 return
             if self.tiled and limits.stopped() and (fits or self.limits.stopped()):
                 return
-            variant = self.tiler.variant(candidate)
-            if variant is self.tiler.untiled or any(t.variant is variant for t in self.tiled):
+            variant = self.tiler.variant(candidate, self.shape)
+            if variant.model in (self.tiler.model, *(t.variant.model for t in self.tiled)):
                 continue
             if not all(self._may_beat(variant, rival) for rival in trials):
                 return
@@ -152,7 +151,7 @@ class _Search:
     def _trial(self, variant: Variant, options: Mapping[str, Any]) -> Trial:
         stated = {**options, **self.tiler.wishes_for(variant, options)}
         try:
-            found = plan(variant.model, self.budget, shape=self.tiler.shape, **stated)
+            found = plan(variant.model, self.budget, shape=self.shape, **stated)
         except GraphBudgetError as error:
             return Trial(variant, error)
         return Trial(variant, found)
@@ -162,7 +161,7 @@ class _Search:
         if start.tiling.source != self.tiler.model.graph.fingerprint:
             raise UsageError("start is a tiled plan of another graph: leave it out")
         variant = self.tiler.restore(start.tiling)
-        checked = check_plan(variant.model, start.part_schedules, shape=self.tiler.shape)
+        checked = check_plan(variant.model, start.part_schedules, shape=self.shape)
         wishes = {key: self.options[key] for key in self.options.keys() - _FINAL_OPTIONS}
         return self._trial(variant, wishes | {"start": checked, "work_limit": 0, "progress": False})
 
@@ -177,20 +176,24 @@ class _Search:
 
     def _is_ruled_out(self) -> bool:
         """Whether one operator of the untiled graph is too large for the budget by itself."""
-        if self.budget is None or self.budget >= self.tiler.unplanned.peak:
+        if self.budget is None or self.budget >= self.unplanned.peak:
             return False
-        problem = self.tiler.model.problem(self.tiler.shape)
+        problem = self.tiler.model.problem(self.shape)
         return lower_bound(problem, self.budget, work_limit=0).impossible
 
     def _is_hopeless(self) -> bool:
         """Whether the results alone, which no tiling shrinks, are too large for the budget."""
-        return self.budget is not None and self.budget < self.tiler.result_bytes
+        model = self.tiler.model
+        places = filter(None, (model.locate(value.name) for value in model.graph.outputs))
+        held = {buffer for _, buffers in places for buffer in buffers}
+        least = sum(self.unplanned.trace.sizes[buffer] for buffer in held)
+        return self.budget is not None and self.budget < least
 
     def _may_beat(self, variant: Variant, rival: Trial | None) -> bool:
         """Whether a variant would be the cheaper if it had to recompute nothing."""
         if rival is None or rival.plan is None or self.budget is None:
             return True
-        return variant.model.problem(self.tiler.shape).base_cost < self._rank(rival)[1]
+        return variant.model.problem(self.shape).base_cost < self._rank(rival)[1]
 
     def _reason(self, best: Trial) -> str:
         if best is self.untiled:

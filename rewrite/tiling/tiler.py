@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
-from factfold.ir import FactfoldError, FileError, Graph, Node, PathLike, read_json
+from factfold.ir import Graph, Node
 from factfold.solver import (
     BudgetError,
     GraphBudgetError,
@@ -17,13 +16,14 @@ from factfold.solver import (
     TiledRegion,
     Tiling,
     check_plan,
-    load_plan,
 )
 
-from .candidates import MOST_TILES, Candidate, Candidates
+from .candidates import Candidate, Candidates
 from .regions import TileIndex, TileRegion
 from .unrolling import unroll
 from .writer import TileWriter
+
+Shape = Mapping[str, int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,27 +35,37 @@ class Variant:
     pieces: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
+class TileableModel(MemoryModel):
+    """A model that is to be tiled by a subclass of ``Tiler``."""
+
+    tiler: Tiler
+
+
 class Tiler:
-    """Makes the variants of one model. ``shape`` is the one at which they are planned.
+    """Makes the variants of one model, for any shapes.
 
     A subclass may rewrite the graph before it is tiled, and lower the tiled graph in its own way.
     """
 
-    def __init__(self, model: MemoryModel, shape: Mapping[str, int] | None = None) -> None:
-        self.model, self.shape = model, shape
-        self.untiled = Variant(model)
+    def __init__(self, model: MemoryModel) -> None:
+        self.model, self.untiled = model, Variant(model)
         self.described: dict[object, Node] = {}
-        self._variants: dict[tuple[TiledRegion, ...], Variant] = {}
+        self._written: dict[object, Variant] = {}
+        self._index: TileIndex | None = None
+
+    @staticmethod
+    def of(model: MemoryModel) -> Tiler:
+        return model.tiler if isinstance(model, TileableModel) else Tiler(model)
 
     def prepare(self) -> Graph:
         """Return the graph whose regions are tiled."""
         return TileWriter.library.decompose(self.model.graph)
 
-    def lower(self, tiled: Graph) -> MemoryModel:
+    def lower(self, tiled: Graph, candidate: Candidate) -> MemoryModel:
         return MemoryModel(tiled, self.model.parts)
 
-    def find_candidates(self) -> Candidates:
-        return Candidates(self.index)
+    def candidates(self, shape: Shape) -> Candidates:
+        return Candidates(self.index(shape))
 
     def label(self, region: TileRegion) -> str:
         """What the report calls a region."""
@@ -68,89 +78,83 @@ class Tiler:
         """Return the planner's options that name nodes, with tiles in the place of tiled ones."""
         if variant is self.untiled:
             return {}
-        names = {x.name for node in variant.model.graph.nodes for x in (node, *node.outputs)}
+        names, source = (
+            {x.name for node in model.graph.nodes for x in (node, *node.outputs)}
+            for model in (variant.model, self.model)
+        )
 
         def tiles(entries: Iterable[Any]) -> list[str]:
-            stated = (getattr(entry, "name", entry) for entry in entries)
-            both = (each for name in stated for each in (name, *variant.pieces.get(name, ())))
-            return [name for name in both if name in names]
+            found = []
+            for name in (getattr(entry, "name", entry) for entry in entries):
+                found += [name] if name in names or name not in source else []
+                found += (piece for piece in variant.pieces.get(name, ()) if piece in names)
+            return found
 
         wishes: dict[str, Any] = {}
         for key in ("keep", "discard"):
             if isinstance(given := options.get(key), Mapping):
                 wishes[key] = {label: tiles(group) for label, group in given.items()}
-            elif given:
+            elif isinstance(given, list | tuple | set | frozenset):
                 wishes[key] = {getattr(x, "name", x): tiles([x]) for x in sorted(given, key=str)}
         if isinstance(caps := options.get("max_runs"), Mapping):
             wishes["max_runs"] = {name: most for x, most in caps.items() for name in tiles([x])}
         return wishes
 
-    @cached_property
-    def index(self) -> TileIndex:
-        graph = self.prepare()
-        delivered = {name for part in self.model.parts or () for name in part}
-        values = (value.name for node in graph.nodes for value in node.outputs)
-        return TileIndex(graph, self.shape, delivered.intersection(values))
+    def index(self, shape: Shape) -> TileIndex:
+        if self._index is None or self._index.shape != dict(shape or {}):
+            graph = self.prepare() if self._index is None else self._index.graph
+            delivered = {name for part in self.model.parts or () for name in part}
+            values = (value.name for node in graph.nodes for value in node.outputs)
+            self._index = TileIndex(graph, shape, delivered.intersection(values))
+        return self._index
 
-    @cached_property
-    def candidates(self) -> Candidates:
-        return self.find_candidates()
-
-    @cached_property
-    def unplanned(self) -> Plan:
-        return check_plan(self.model, shape=self.shape)
-
-    @cached_property
-    def result_bytes(self) -> int:
-        """The bytes that the graph holds at its end."""
-        places = filter(None, (self.model.locate(v.name) for v in self.model.graph.outputs))
-        held = {buffer for _, buffers in places for buffer in buffers}
-        return sum(self.unplanned.trace.sizes[buffer] for buffer in held)
-
-    def variant(self, candidate: Candidate) -> Variant:
+    def variant(self, candidate: Candidate, shape: Shape) -> Variant:
         """Return the graph under a tiling."""
+        key = tuple((r.seed.name, r.dim, count, tuple(r.joins)) for r, count in candidate)
+        if key not in self._written:
+            graph, pieces = unroll(self.index(shape), candidate, self.described)
+            is_same = graph is self.model.graph
+            made = self.untiled if is_same else Variant(self.lower(graph, candidate), (), pieces)
+            self._written[key] = made
         regions = tuple(
             TiledRegion(r.seed.name, r.dim, count, r.largest, self.label(r), tuple(r.joins))
             for r, count in candidate
         )
-        if regions not in self._variants:
-            graph, pieces = unroll(self.index, candidate, self.described)
-            is_same = graph is self.model.graph
-            made = self.untiled if is_same else Variant(self.lower(graph), regions, pieces)
-            self._variants[regions] = made
-        return self._variants[regions]
+        return replace(self._written[key], regions=regions) if regions else self._written[key]
 
     def restore(self, tiling: Tiling | None) -> Variant:
         """Return the graph under a recorded tiling, or raise ``PlanError`` if it does not apply."""
         if tiling is None or not tiling.rewritten:
             return self.untiled
-        candidate, taken = [], set[str]()
+        index, candidate, taken = self.index(tiling.shape), [], set[str]()
         for saved in tiling.regions:
-            seed = self.index.graph.value(saved.value)
+            seed = index.graph.value(saved.value)
             if not 0 <= saved.axis < len(seed.shape):
                 raise PlanError(f"the tiling splits axis {saved.axis}, which ({seed}) lacks")
             joins = (join for join in saved.joins if join[0] not in taken)
-            region = TileRegion.of(self.index, seed, saved.axis, joins)
-            if saved.count > min(region.most_tiles, MOST_TILES):
+            region = TileRegion.of(index, seed, saved.axis, joins)
+            if not region.members or saved.count > region.most_tiles:
                 raise PlanError(f"({seed}) has no room for {saved.count} tiles")
             candidate.append((region, saved.count))
             taken.update(region.members)
-        return self.variant(candidate)
-
-    def load(self, path: PathLike) -> Plan:
-        """Read and check a plan of this model, tiled again as the file records."""
-        try:
-            model = self.restore(Tiling.decode(read_json(path))).model
-        except FactfoldError as error:
-            raise FileError(f"{path}: {error}") from error
-        return load_plan(path, model)
+        return self.variant(candidate, tiling.shape)
 
     def record(self, variant: Variant, found: Plan, reason: str) -> Plan:
         """Return a variant's plan, with its costs as shares of the untiled graph's."""
-        base, is_rewritten = self.unplanned.trace.base_cost, variant is not self.untiled
-        source = self.model.graph.fingerprint, dict(found.shape), base, self.unplanned.peak
-        bound = found.lower_bound
-        if is_rewritten and base:
+        source = check_plan(self.model, shape=found.shape)
+        base, bound = source.trace.base_cost, found.lower_bound
+        if (is_rewritten := variant is not self.untiled) and base:
             bound = max((1 + bound) * found.trace.base_cost / base - 1, 0.0)
-        found = replace(found, tiling=Tiling(variant.regions, reason, is_rewritten, *source))
+        about = self.model.graph.fingerprint, dict(found.shape), base, source.peak
+        found = replace(found, tiling=Tiling(variant.regions, reason, is_rewritten, *about))
         return replace(found, lower_bound=min(bound, found.overhead))
+
+
+def plan_again(plan: Plan, source: MemoryModel, budget: int | None, shape: Shape) -> Plan:
+    """Check the schedule of a plan for ``source`` at another shape, under the same tiling."""
+    found = check_plan(plan.model, plan.part_schedules, budget, shape=shape)
+    if plan.tiling is None or not plan.tiling.rewritten:
+        return found
+    untiled = check_plan(source, shape=shape)
+    costs = {"source_cost": untiled.trace.base_cost, "source_peak": untiled.peak}
+    return replace(found, tiling=replace(plan.tiling, **costs))  # type: ignore[arg-type]

@@ -57,7 +57,8 @@ class PlanBranch:
         work = (
             f"{self.plan.overhead:.2%} extra compute" if self.plan.overhead else "no extra compute"
         )
-        return f"{when}: {work}"
+        counts = [str(region.count) for region in self.plan.tiled_regions]
+        return f"{when}: {work}" + (f", tiles: {', '.join(counts[:4])}" if counts else "")
 
 
 @dataclass(frozen=True, eq=False)

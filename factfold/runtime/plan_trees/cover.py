@@ -56,8 +56,10 @@ def _plan_at(pool: Pool, searches: Searches, shape: Shape) -> None:
 
 def _widen(pool: Pool, searches: Searches, most: int) -> list[PlanCandidate]:
     """The witnesses need too many plans: make plans that fit several, at a higher cost."""
+    fitting = [pool.fitting(shape)[0].plan for shape in pool.witnesses]
+    finest = max(fitting, key=lambda plan: len(plan.model.tasks))
     with contextlib.suppress(BudgetError):
-        pool.add(searches.at_all(pool.witnesses, pool.budget, _SHARE_OF_TIME))
+        pool.add(searches.at_all(pool.witnesses, pool.budget, _SHARE_OF_TIME, finest))
     for shape in pool.witnesses[::-1]:
         if pool.covers_witnesses(chosen := pool.choose(most)):
             return chosen

@@ -58,13 +58,14 @@ def largest_fit(
     time_limit: float | None = None,
     work_limit: int | None = None,
     seed: int = 0,
+    tile: bool | None = False,
 ) -> LargestFit:
     """Return the largest value of ``symbol``, from 1 up, that fits ``budget`` with at most
     ``overhead`` extra compute (a fraction, or ``math.inf``).
 
     ``shape`` fixes the other symbols, and ``given`` may restrict this one, as in ``"n % 8 == 0"``.
     The search doubles and then bisects, so it assumes that a larger value never fits more easily.
-    The limits are those of ``plan_tree``.
+    The limits are those of ``plan_tree``, and ``tile`` is as in ``plan``.
 
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
@@ -76,7 +77,7 @@ def largest_fit(
     if not (isinstance(overhead, numbers.Real) and overhead >= 0):
         raise UsageError(f"overhead must be a fraction from 0 up, such as 0.1, not {overhead!r}")
     model = as_model(graph, parts)
-    searches = Searches(model, time_limit, work_limit, seed)
+    searches = Searches(model, time_limit, work_limit, seed, tile)
     size, line = _line_of_shapes(model, symbol, shape or {}, given)
     trial = _Trial(searches, parse_bytes(budget), overhead)
     best: Plan | None = None
@@ -140,6 +141,7 @@ class _Trial:
             if found.overhead <= self._overhead:
                 return found
             why = f"the least extra compute found is {found.overhead:.2%}"
-            self.proved = found.lower_bound > self._overhead
+            # The bound covers one tiling only.
+            self.proved = self._searches.tile is False and found.lower_bound > self._overhead
         self.limit, self.shape = f"at {shape_text(shape)} {why}", shape
         return None

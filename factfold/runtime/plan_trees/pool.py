@@ -1,14 +1,14 @@
 """The plans made so far, and the choice of a few that serve sampled shapes best."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from factfold.ir import const, free_variables, substitute
-from factfold.solver import Plan, ShapeRange, SymbolicPeak, symbolic_peak
+from factfold.ir import Term, const, free_variables, substitute
+from factfold.solver import MemoryModel, Plan, ShapeRange, SymbolicPeak, symbolic_peak
 
 _SAMPLES = 4000
 
@@ -37,23 +37,19 @@ class Pool:
         self.samples = [*shapes.sample(_SAMPLES, seed), dict(unplanned.shape)]
         self.witnesses: list[Shape] = []
         self.candidates: list[PlanCandidate] = []
-        model = unplanned.model
-        self._cost_of = dict(zip(model.task_names, model.costs, strict=True))
-        terms = list(dict.fromkeys(model.costs))
-        # A count that no size depends on, such as a loop's, has no range and is taken as 1.
-        free = free_variables(*terms).items()
-        ones = {name: const(1, v.sort) for name, v in free if name not in shapes.symbols}
-        values = shapes.values([substitute(term, ones) for term in terms], self.samples)
-        self._costs = {term: row.astype(float) for term, row in zip(terms, values, strict=True)}
-        self._base_cost = self._cost(Counter(model.task_names))
+        self.model = model = unplanned.model
+        self._costs: dict[Term, NDArray[np.float64]] = {}
+        self._base_cost = self._cost(model, model.task_names)
         self.unplanned = self.add(unplanned)
 
     def add(self, plan: Plan) -> PlanCandidate:
         peak = symbolic_peak(plan, self.shapes)
         fits = self.shapes.values([peak.term], self.samples)[0] <= self.budget
-        repeats = Counter(plan.schedule[step] for step in plan.repeats)
+        extra = self._cost(plan.model, (plan.schedule[step] for step in plan.repeats))
+        if plan.model is not self.model:  # It is tiled, which is never quite free.
+            extra += np.maximum(self._cost(plan.model, plan.model.task_names) - self._base_cost, 1)
         fitted = {n for n, shape in enumerate(self.witnesses) if peak.at(shape) <= self.budget}
-        self.candidates.append(PlanCandidate(plan, peak, fits, self._cost(repeats), fitted))
+        self.candidates.append(PlanCandidate(plan, peak, fits, extra, fitted))
         return self.candidates[-1]
 
     def add_witness(self, shape: Shape) -> None:
@@ -117,11 +113,19 @@ class Pool:
         fitted = set[int]().union(*(candidate.witnesses for candidate in chosen))
         return len(self.witnesses) - len(fitted), int(waiting.sum()), cost
 
-    def _cost(self, runs: Counter[str]) -> NDArray[np.float64]:
+    def _cost(self, model: MemoryModel, names: Iterable[str]) -> NDArray[np.float64]:
+        """The cost at each sample of running the named nodes."""
+        cost_of = dict(zip(model.task_names, model.costs, strict=True))
+        runs = Counter(cost_of[name] for name in names if name in cost_of)
+        if terms := [term for term in runs if term not in self._costs]:
+            # A count that no size depends on, such as a loop's, has no range and is taken as 1.
+            free = free_variables(*terms).items()
+            ones = {name: const(1, v.sort) for name, v in free if name not in self.shapes.symbols}
+            values = self.shapes.values([substitute(term, ones) for term in terms], self.samples)
+            self._costs.update(zip(terms, (row.astype(float) for row in values), strict=True))
         total = np.zeros(len(self.samples))
-        for name, count in runs.items():
-            if name in self._cost_of:
-                total += count * self._costs[self._cost_of[name]]
+        for term, count in runs.items():
+            total += count * self._costs[term]
         return total
 
 

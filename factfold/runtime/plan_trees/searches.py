@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from factfold.ir import check_seed
-from factfold.solver import Limits, MemoryModel, Plan, Problem, check_plan, plan, search
+from factfold.rewrite import Tiler, may_tile, plan_again, plan_tiled
+from factfold.solver import Limits, MemoryModel, Plan, Problem, check_plan, search
 
 DEFAULT_WORK = 4_000_000
 _LEAST_SECONDS = 0.05
@@ -16,8 +17,15 @@ class Searches:
     """Plans one model at many shapes. ``interrupted`` turns true once Ctrl-C has ended a search."""
 
     def __init__(
-        self, model: MemoryModel, time_limit: float | None, work_limit: int | None, seed: int
+        self,
+        model: MemoryModel,
+        time_limit: float | None,
+        work_limit: int | None,
+        seed: int,
+        tile: bool | None = False,
     ) -> None:
+        may_tile(tile)
+        self.tile, self._tiler = tile, Tiler.of(model)
         self._limits = Limits.start(time_limit, work_limit)
         check_seed(seed)
         self.model, self.seed = model, seed
@@ -33,13 +41,24 @@ class Searches:
         self, shape: Mapping[str, int], budget: int | None, share: float, start: Plan | None = None
     ) -> Plan:
         """Plan at one shape in this share of the time that is left."""
-        found = plan(self.model, budget, shape=shape, start=start, **self._options(share))
+        options = self._options(share) | {"shape": shape, "start": start}
+        found = plan_tiled(self._tiler, budget, self.tile, **options)
         self.interrupted |= found.stop_reason == "interrupted"
         return found
 
-    def at_all(self, shapes: Sequence[Mapping[str, int]], budget: int, share: float) -> Plan:
-        """Plan for several shapes at once, taking each size at its largest among them."""
-        problems = [self.model.problem(shape) for shape in shapes]
+    def at_all(
+        self,
+        shapes: Sequence[Mapping[str, int]],
+        budget: int,
+        share: float,
+        like: Plan | None = None,
+    ) -> Plan:
+        """Plan for several shapes at once, taking each size at its largest among them.
+
+        The graph is tiled as for the plan ``like``.
+        """
+        model, tiling = (like.model, like.tiling) if like else (self.model, None)
+        problems = [model.problem(shape) for shape in shapes]
         tasks = [
             replace(versions[0], workspace=max(task.workspace for task in versions))
             for versions in zip(*(problem.tasks for problem in problems), strict=True)
@@ -47,8 +66,9 @@ class Searches:
         sizes = map(max, zip(*(problem.sizes for problem in problems), strict=True))
         found = search(Problem(tasks, sizes), budget, **self._options(share))
         self.interrupted |= found.stop_reason == "interrupted"
-        schedules = self.model.node_schedule(found.schedule)
-        return check_plan(self.model, schedules, budget, shape=shapes[0])
+        schedules = model.node_schedule(found.schedule)
+        checked = replace(check_plan(model, schedules, shape=shapes[0]), tiling=tiling)
+        return plan_again(checked, self.model, budget, shapes[0])
 
     @contextmanager
     def catching_ctrl_c(self) -> Iterator[None]:

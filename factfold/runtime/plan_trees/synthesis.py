@@ -57,6 +57,7 @@ def plan_tree(
     work_limit: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
+    tile: bool | None = False,
 ) -> PlanTree:
     """Return plans for a graph, with a proof that one fits at every shape that the facts allow.
 
@@ -65,7 +66,8 @@ def plan_tree(
     to make uniformly drawn shapes cheap. ``time_limit`` is for the whole call and ``work_limit``
     for each search; without a time limit, the same seed gives the same tree. Once the range is
     covered, Ctrl-C ends the searches and returns the tree so far. ``RangeError`` names a shape
-    for which no plan was found.
+    for which no plan was found. With ``tile`` each branch gets the tiling that suits it; with None,
+    only if no tree is found otherwise.
 
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
@@ -83,12 +85,18 @@ def plan_tree(
     if not isinstance(max_branches, int) or not 1 <= max_branches <= MAX_BRANCHES:
         raise UsageError(f"max_branches must be from 1 to {MAX_BRANCHES}, not {max_branches!r}")
     model = as_model(graph, parts)
-    searches = Searches(model, time_limit, work_limit, seed)
+    searches = Searches(model, time_limit, work_limit, seed, False if tile is None else tile)
     shapes = shape_range(model, given)
     unplanned = highest_unplanned(model, shapes)
     limit = parse_budget(budget, unplanned.peak)
     pool = Pool(unplanned, shapes, limit, seed)
-    chosen = cover(pool, searches, max_branches)
+    try:
+        chosen = cover(pool, searches, max_branches)
+    except RangeError:
+        if tile is not None:
+            raise
+        searches.tile, pool = True, Pool(unplanned, shapes, limit, seed)
+        chosen = cover(pool, searches, max_branches)
     with searches.catching_ctrl_c():
         _add_cheaper_plans(pool, searches, _PLANS_PER_BRANCH * (max_branches - 1), progress)
     with searches.catching_ctrl_c(), contextlib.suppress(RangeError):  # The first cover stands.

@@ -37,13 +37,22 @@ from factfold.ir import (
     var,
     write_json,
 )
-from factfold.solver import MemoryModel, Plan, ShapeRange, check_plan, shape_range, symbolic_peak
+from factfold.rewrite import TileableModel, Tiler, plan_again
+from factfold.solver import (
+    MemoryModel,
+    Plan,
+    ShapeRange,
+    Tiling,
+    check_plan,
+    shape_range,
+    symbolic_peak,
+)
 
 from ..runner import PlanRun, run_plan
 from .branches import OUTSIDE, PlanBranch, TreeProof, compile_dispatch, prove_tree, shape_text
 from .regions import Regions, map_regions
 
-_KIND, _VERSION = "plan-tree", 1
+_KIND, _VERSION = "plan-tree", 2  # In version 1 no branch had a tiling.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,9 +100,7 @@ class PlanTree(Displayable):
 
     def plan_at(self, shape: Mapping[str, int]) -> Plan:
         """Return the chosen schedule as a plan at this shape, with its peak there. No search."""
-        return check_plan(
-            self.model, self.select(shape).plan.part_schedules, self.budget, shape=shape
-        )
+        return plan_again(self.select(shape).plan, self.model, self.budget, shape)
 
     def run(
         self,
@@ -112,8 +119,7 @@ class PlanTree(Displayable):
     def check(self) -> TreeProof:
         """Check each schedule, derive its peak and prove every obligation again, without search."""
         cases = [
-            (b.condition, check_plan(self.model, b.plan.part_schedules, shape=b.plan.shape))
-            for b in self.branches
+            (b.condition, plan_again(b.plan, self.model, None, b.plan.shape)) for b in self.branches
         ]
         return assemble(self.model, self.budget, self.shapes, cases).proof
 
@@ -214,6 +220,7 @@ def save_plan_tree(tree: PlanTree, path: PathLike) -> None:
             "condition": _text(branch.condition),
             "shape": dict(branch.plan.shape),
             "schedules": branch.plan.part_schedules,
+            "tiling": branch.plan.tiling and branch.plan.tiling.encode(),
         }
         for branch in tree.branches
     ]
@@ -233,17 +240,18 @@ def save_plan_tree(tree: PlanTree, path: PathLike) -> None:
     write_json(path, _KIND, _VERSION, fields)
 
 
-def load_plan_tree(path: PathLike, graph: Graph) -> PlanTree:
+def load_plan_tree(path: PathLike, graph: Graph | MemoryModel) -> PlanTree:
     """Read a tree that was saved for ``graph``, and prove it again. Nothing is planned.
 
     The obligations are derived anew from the schedules; those in the file are only a record.
     Any fault, an obligation that is not proved included, raises ``FileError``.
     """
-    require_graph(graph)
+    source = graph.graph if isinstance(graph, MemoryModel) else graph
+    require_graph(source)
     document = read_json(path)
     check_format(document, _KIND, _VERSION, path)
     try:
-        tree = _decode(document, graph)
+        tree = _decode(document, source, graph if isinstance(graph, TileableModel) else None)
     except FactfoldError as error:
         raise FileError(f"{path}: {error}") from error
     for obligation in tree.proof.obligations:
@@ -256,21 +264,22 @@ def _text(term: Term) -> str:
     return format_term(term, default=Sort.INT64)
 
 
-def _decode(document: dict[str, Any], graph: Graph) -> PlanTree:
+def _decode(document: dict[str, Any], graph: Graph, model: MemoryModel | None) -> PlanTree:
     if not is_fingerprint_of(document.get("fingerprint"), graph):
         raise UsageError(
             f"this tree was made for another graph ({document.get('graph')!r}) or another "
             f"version of {graph.name!r}: plan again"
         )
-    model = MemoryModel(graph, document.get("parts"))
+    model = model or MemoryModel(graph, document.get("parts"))
     budget = parse_bytes(json_field(document, "budget", int))
     shapes = shape_range(model, json_field(document, "given", list))
     shapes.require_bounds()
-    cases = [_case(row, model, budget, shapes) for row in json_field(document, "branches", list)]
+    tiler = Tiler.of(model)
+    cases = [_case(row, tiler, budget, shapes) for row in json_field(document, "branches", list)]
     return assemble(model, budget, shapes, cases)
 
 
-def _case(row: object, model: MemoryModel, budget: int, shapes: ShapeRange) -> tuple[Term, Plan]:
+def _case(row: object, tiler: Tiler, budget: int, shapes: ShapeRange) -> tuple[Term, Plan]:
     condition = all_of(ShapeRange.read(json_field(row, "condition", str), shapes.symbols))
     has_call = any(term.op is Op.CALL for term in postorder(condition))
     if has_call or not free_variables(condition).keys() <= shapes.symbols.keys():
@@ -278,4 +287,6 @@ def _case(row: object, model: MemoryModel, budget: int, shapes: ShapeRange) -> t
     shape = json_field(row, "shape", dict)
     if shape.keys() != shapes.symbols.keys():
         raise UsageError(f"a branch's shape must give exactly {list(shapes.symbols)}")
-    return condition, check_plan(model, json_field(row, "schedules", list), budget, shape=shape)
+    tiling, schedules = Tiling.decode(row), json_field(row, "schedules", list)
+    saved = replace(check_plan(tiler.restore(tiling).model, schedules, shape=shape), tiling=tiling)
+    return condition, plan_again(saved, tiler.model, budget, shape)

@@ -22,6 +22,7 @@ from ..outputs import as_output_names
 from ..planning import Options, search
 from ..private.dynamo import marked_dynamic, only_marked_sizes_vary
 from ..report import StepPlan, describe_plan
+from ..tiling.tiler import step_in
 from .dimensions import Axis, DynamicShapes, arguments_at
 from .pieces import Piece, make_piece
 from .report import RangePlan
@@ -99,8 +100,9 @@ class RangeEntry(Entry):
                 planned = None
             if planned is None:
                 raise _UnplannedError
-            self.report, tree, step = planned.report, planned.tree, planned.piece.step
+            self.report, tree = planned.report, planned.tree
             branch = tree.select(shape)
+            step = step_in(branch.plan.model)
             if id(branch) not in planned.executables:
                 planned.executables[id(branch)] = Executable(step, branch.plan.schedule)
             return Choice(
@@ -116,7 +118,7 @@ class RangeEntry(Entry):
         pieces, uncovered, reason = self._cover(args, kwargs, axes)
         highest = {piece: highest_unplanned(piece.model, piece.shapes) for piece in pieces}
         if (wanted := options.budget_for(pieces[0].step)) is None:
-            lowest = (search(p.model, p.step, options, at.shape) for p, at in highest.items())
+            lowest = (search(p.model, options, at.shape) for p, at in highest.items())
             budget = max(found.peak for found in lowest)
         else:
             budget = parse_budget(wanted, max(at.peak for at in highest.values()))
@@ -157,10 +159,10 @@ class RangeEntry(Entry):
         earlier = self._planned.get((piece.capture, kernel_settings()))
         if earlier and earlier.tree.budget == budget:
             return earlier.tree
-        options, graph = self.planner.options, piece.model.graph
+        options, model = self.planner.options, piece.model
         return options.cached(
-            ("tree", graph.fingerprint, budget, self.planner.max_branches),
-            lambda path: tree if (tree := load_plan_tree(path, graph)).budget == budget else None,
+            ("tree", model.graph.fingerprint, budget, self.planner.max_branches, options.tile),
+            lambda path: tree if (tree := load_plan_tree(path, model)).budget == budget else None,
             lambda: plan_tree(
                 piece.model,
                 budget,
@@ -170,5 +172,6 @@ class RangeEntry(Entry):
                 work_limit=options.work_limit,
                 seed=options.seed,
                 progress=options.progress,
+                tile=options.tile,
             ),
         )

@@ -1,13 +1,13 @@
 """The part of a range that one trace covers, as a memory model over the user's dimensions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
 
-from factfold.ir import Term, all_of, from_sympy
-from factfold.solver import MemoryModel, ShapeRange, can_prove, shape_range
+from factfold.ir import Graph, Term, all_of, from_sympy
+from factfold.solver import ShapeRange, can_prove, shape_range
 
 from ..capture import Capture, Step
 from ..frontend import Captured
@@ -15,6 +15,7 @@ from ..importer import as_term_if_size
 from ..measuring import with_measurements
 from ..planning import Options
 from ..private.tracing import plain_size
+from ..tiling.tiler import StepModel, model_of
 from .dimensions import Axis, resized_tensors
 from .workspaces import bound_memory, shapes_to_measure
 
@@ -26,7 +27,7 @@ class Piece:
     capture: Capture
     step: Step
     condition: Term
-    model: MemoryModel
+    model: StepModel
     shapes: ShapeRange
 
 
@@ -45,12 +46,14 @@ def make_piece(
 
     updates = options.updates(capture, captured.inputs)
     step = capture.step(resolve, options.passes, shapes.facts, updates)
-    measured = shapes_to_measure(shapes, options.seed)
-    samples = [_symbols_at(shape, captured, traced, axes) for shape in measured]
-    memory = bound_memory(step.graph, samples, options.budget_bytes)
-    step = replace(step, graph=with_measurements(step.graph, memory))
-    model = MemoryModel(step.graph, step.parts)
-    return Piece(capture, step, all_of(conditions), model, shape_range(model, shapes.facts))
+
+    def measure(graph: Graph, wanted: Sequence[Term]) -> Graph:
+        measured = shapes_to_measure(shapes.assume(*wanted), options.seed)
+        samples = [_symbols_at(shape, captured, traced, axes) for shape in measured]
+        return with_measurements(graph, bound_memory(graph, samples, options.budget_bytes))
+
+    model = model_of(step, measure)
+    return Piece(capture, model.step, all_of(conditions), model, shape_range(model, shapes.facts))
 
 
 def _in_dimensions(

@@ -64,9 +64,10 @@ def _likelihood(_: Graph, node: Node, arguments: Arguments) -> Spelling:
         scores, target = a["self"], a["target"]
         losses = target_of(node)(scores, target, a["weight"], NONE, a["ignore_index"])[0]
         counts = target != a["ignore_index"]
-        if a["weight"] is not None:
-            counts = a["weight"][target.long() * counts] * counts
-        weight = _total(counts)
+        if a["weight"] is None:
+            weight = counts.sum()
+        else:
+            weight = _total(a["weight"][target.long() * counts] * counts)
         loss = _total(losses) / weight if a["reduction"] == MEAN else _total(losses)
         return loss.to(scores.dtype), weight.to(scores.dtype)
 

@@ -1,66 +1,85 @@
-"""Planning a training step under the tilings that its graph allows."""
+"""Tiling a training step: its graph is rewritten, tiled, split into its passes and measured."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from factfold.ir import Graph
-from factfold.rewrite import Candidates, Tiler, TileRegion
-from factfold.solver import BudgetError, GraphBudgetError, MemoryModel, Plan
+from factfold.ir import Graph, Term, known, maximum, total
+from factfold.rewrite import Candidate, Candidates, TileableModel, Tiler, TileRegion
+from factfold.solver import BudgetError, GraphBudgetError, MemoryModel
 
 from ..capture import Step
+from ..passes import FORWARD_END
 from ..report import tensor_labels
 from .decompositions import decompose
 from .gradients import accumulate_in_place, defer_scaling, start_backward_early
 
+Measure = Callable[[Graph, Sequence[Term]], Graph]
+"""Gives a graph what its kernels really allocate and cost, at the shapes that meet conditions."""
 
-class StepTiler(Tiler):
-    """``measure`` returns a step's graph with what its kernels really allocate and cost."""
+_UNAVAILABLE = 1 << 46  # Bytes.
 
-    def __init__(self, step: Step, measure: Callable[[Graph], Graph]) -> None:
-        self._measure, self._steps = measure, dict[MemoryModel, Step]()
-        self.traced, self._one = step, ""
-        super().__init__(self._model_of(step))
 
-    def step_of(self, plan: Plan) -> Step:
-        """The step whose graph a plan schedules."""
-        return self._steps[plan.model]
+class StepModel(TileableModel):
+    """The memory model of a measured ``step``."""
 
-    def has_made(self, plan: Plan) -> bool:
-        return plan.model in self._steps
+    def __init__(self, step: Step, tiler: Tiler) -> None:
+        super().__init__(step.graph, step.parts)
+        self.step, self.tiler = step, tiler
+
+
+def model_of(step: Step, measure: Measure) -> StepModel:
+    """Measure a step, and return a model that the planner can tile."""
+    model = _StepTiler(step, measure).model
+    assert isinstance(model, StepModel)
+    return model
+
+
+def step_in(model: MemoryModel) -> Step:
+    assert isinstance(model, StepModel)
+    return model.step
+
+
+class _StepTiler(Tiler):
+    def __init__(self, step: Step, measure: Measure) -> None:
+        self._traced, self._measure, self._one = step, measure, ""
+        super().__init__(StepModel(replace(step, graph=measure(step.graph, ())), self))
 
     def prepare(self) -> Graph:
-        graph, tangents = decompose(self.traced.source), list(self.traced.tangents.values())
+        graph, tangents = decompose(self._traced.source), list(self._traced.tangents.values())
         if len(tangents) == 1:
             deferred = defer_scaling(graph, graph.value(tangents[0]), self.described)
             if deferred is not None:
                 graph, self._one = deferred[0], deferred[1].name
         return graph
 
-    def lower(self, tiled: Graph) -> MemoryModel:
-        count = len(tiled.outputs) - sum(g is not None for g in self.traced.gradients)
+    def lower(self, tiled: Graph, candidate: Candidate) -> MemoryModel:
+        count = len(tiled.outputs) - sum(g is not None for g in self._traced.gradients)
         tiled = accumulate_in_place(tiled, tiled.outputs[count:], self.described)
         if self._one:
-            (tangent,) = self.traced.tangents.values()
+            (tangent,) = self._traced.tangents.values()
             tiled = start_backward_early(tiled, tiled.outputs[:count], self._one, tangent)
-        return self._model_of(self.traced.rebuild(tiled))
+        step = self._traced.rebuild(tiled)
+        extents = ((region.seed.shape[region.dim], tiles) for region, tiles in candidate)
+        least = [(extent, tiles) for extent, tiles in extents if known(extent) is None]
+        graph = self._measure(step.graph, [extent >= tiles for extent, tiles in least])
+        return StepModel(replace(step, graph=_without_empty_tiles(graph, least)), self)
 
-    def find_candidates(self) -> Candidates:
+    def candidates(self, shape: Mapping[str, int] | None) -> Candidates:
         """A gradient is scaled whole and in place, so the unscaled one is no reason to tile."""
-        index, tangents = self.index, self.traced.tangents.values()
+        index, tangents = self.index(shape), self._traced.tangents.values()
         makers = (index.producers[index.owners[value.name].name] for value in index.graph.outputs)
         scalings = [n for n in makers if self._one and any(v.name in tangents for v in n.inputs)]
         unscaled = {index.owners[node.inputs[0].name].name for node in scalings}
         return Candidates(index, {node.name for node in scalings}, unscaled)
 
     def label(self, region: TileRegion) -> str:
-        node = self.index.producers[region.seed.name]
-        where = node.attributes.get("module") or "(top level)"
-        return f"{where} ({node.operator.name.split('.')[1]}, {region.seed.type})"
+        where = region.index.producers[region.seed.name].attributes.get("module") or "(top level)"
+        return f"{region.seed.type} in {where}"
 
     def named(self, error: BudgetError, model: MemoryModel) -> GraphBudgetError:
-        step = self._steps[model]
+        step = step_in(model)
         labels = {n.name: n.attributes.get("module") for n in step.graph.nodes}
         labels |= tensor_labels(step)
         steps, values = (
@@ -69,8 +88,11 @@ class StepTiler(Tiler):
         )
         return GraphBudgetError.naming(error, steps, values)
 
-    def _model_of(self, step: Step) -> MemoryModel:
-        step = replace(step, graph=self._measure(step.graph))
-        model = MemoryModel(step.graph, step.parts)
-        self._steps[model] = step
-        return model
+
+def _without_empty_tiles(graph: Graph, least: Sequence[tuple[Term, int]]) -> Graph:
+    """Let no budget hold the step at a shape with empty tiles, on which some kernels crash."""
+    if not least:
+        return graph
+    shortfall = total(maximum(tiles - extent, 0) for extent, tiles in dict.fromkeys(least))
+    end = replace(graph.node(FORWARD_END), workspace=shortfall * _UNAVAILABLE)
+    return replace(graph, nodes=tuple(end if n.name == end.name else n for n in graph.nodes))

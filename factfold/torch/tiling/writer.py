@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 from factfold.ir import (
@@ -15,14 +16,17 @@ from factfold.ir import (
     Trait,
     Value,
     as_attributes,
+    known,
     plus,
+    same_size,
     same_strides,
+    times,
 )
 from factfold.rewrite import TileWriter
 
 from ..arguments import NOTES
 from ..aten import shares_storage
-from ..tensors import axis_order, packed, tensor_type_of
+from ..tensors import axis_order, packed, placement, tensor_type_of
 from .decompositions import decompose
 
 _PRODUCTS = {"mm": "addmm_", "addmm": "addmm_", "bmm": "baddbmm_", "baddbmm": "baddbmm_"}
@@ -97,7 +101,9 @@ class AtenWriter(TileWriter):
         return self.call("aten.slice.Tensor", x, dim=dim, start=start, end=plus(start, length))
 
     def reshape(self, x: Value, shape: Sequence[Term]) -> Value:
-        return self.call("aten.view.default", x, size=tuple(shape))  # It copies where it must.
+        # PyTorch takes it on trust that symbolic strides allow a view.
+        x = x if _can_view(tensor_type_of(x), shape) else self.contiguous(x)
+        return self.call("aten.view.default", x, size=tuple(shape))
 
     def permute(self, x: Value, order: Sequence[int]) -> Value:
         return self.call("aten.permute.default", x, dims=tuple(order))
@@ -141,6 +147,19 @@ class AtenWriter(TileWriter):
             return self.contiguous(tile)
         inverse = sorted(range(len(order)), key=order.__getitem__)
         return self.permute(self.contiguous(self.permute(tile, order)), inverse)
+
+
+def _can_view(kind: TensorType, shape: Sequence[Term]) -> bool:
+    """Whether a new dimension begins wherever the elements stop being evenly spaced."""
+    starts = list(accumulate(shape, times))
+    dims = [
+        pair for pair in zip(kind.shape, placement(kind)[0], strict=True) if known(pair[0]) != 1
+    ]
+    counts = accumulate((extent for extent, _ in dims), times)
+    return all(
+        same_size(stride, times(*inner)) or any(same_size(count, start) for start in starts)
+        for ((_, stride), inner), count in zip(pairwise(dims), counts, strict=False)
+    )
 
 
 def _family(node: Node) -> str:

@@ -96,7 +96,7 @@ def test_runs_equal_the_unplanned_run_within_the_budget(tree):
 
 
 def test_shapes_outside_name_the_fact_that_they_break(tree):
-    with pytest.raises(SpecializationFailure, match=r"b = 6, n = 17 .* \(\(b\*n\) <= 96\)"):
+    with pytest.raises(SpecializationFailure, match=r"b = 6, n = 17 .* b\*n <= 96"):
         tree.select({"b": 6, "n": 17})
     with pytest.raises(SpecializationFailure, match=r"\(n <= 24\)"):
         tree.run({"x": np.ones((1, 25, 4), "float32")})
@@ -155,7 +155,7 @@ def test_a_version_1_file_still_opens():
         (lambda d: d["branches"][0].update(condition="f(a) > 0"), "may use only"),
         (lambda d: d["branches"][0]["schedules"][0].reverse(), "step 0"),
         (lambda d: d.update(fingerprint="0"), "another graph"),
-        (lambda d: d.update(version=2), "upgrade"),
+        (lambda d: d.update(version=3), "upgrade"),
     ],
 )
 def test_edited_files_fail_their_check(tmp_path, edit, message):
@@ -201,9 +201,9 @@ def test_a_range_that_cannot_fit_reports_a_shape():
 
 
 def test_ctrl_c_keeps_the_cover(monkeypatch):
-    plan = searches.plan
+    plan = searches.plan_tiled
     monkeypatch.setattr(
-        searches, "plan", lambda *a, **k: replace(plan(*a, **k), stop_reason="interrupted")
+        searches, "plan_tiled", lambda *a, **k: replace(plan(*a, **k), stop_reason="interrupted")
     )
     given = ["b == 2", "2 <= n", "n <= 24"]
     tree = plan_tree(layers(), "55%", given, **QUICK)
