@@ -23,9 +23,10 @@ from .packing.csv_file import load_buffers
 from .packing.placement import NoPlacementError, Placement
 from .parallel import answer_each
 from .prover.api import bounds, can_prove, holds_at_every_width, prove, prove_all, to_smtlib
-from .prover.facts import Facts, is_confirmed, with_facts
+from .prover.facts import Facts, is_confirmed, notes_on, with_facts
 from .prover.incremental import IncrementalProver
 from .prover.minimize import minimize
+from .prover.readback import Writer
 from .prover.results import Interval, Proof, SoundnessError
 from .remat.allocations import run_time_symbols
 from .remat.constraints import PlanConstraints, UnsatisfiableError, plan_constraints
@@ -49,6 +50,9 @@ from .shapes.ranges import ShapeRange
 from .verdicts import Status, Verdict
 
 if TYPE_CHECKING:
-    from .sampling.vectors import SampleTable, draw
+    from .prover.tables import draw
+    from .sampling.vectors import SampleTable
 else:
-    __getattr__ = lazy_exports(__name__, {".sampling.vectors": ("SampleTable", "draw")})
+    __getattr__ = lazy_exports(
+        __name__, {".sampling.vectors": ("SampleTable",), ".prover.tables": ("draw",)}
+    )

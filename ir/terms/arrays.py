@@ -32,6 +32,8 @@ _MEANINGS: dict[Op, Callable[..., Any]] = SHARED_MEANINGS | {
 }
 _ON_INTEGERS = SHARED_MEANINGS | {Op.MIN: np.minimum, Op.MAX: np.maximum}
 _ON_INTEGERS |= {op: _MEANINGS[op] for op in (Op.NOT, Op.SELECT)}
+_ON_INTEGERS |= {op: lambda a, b, op=op: _division(op, a, b) for op in DIVISIONS}
+_CONST, _UINT64 = Op.CONST, Sort.UINT64  # Enum look-ups are slow.
 _BY_A_POSITIVE: dict[Op, Callable[..., Array]] = {
     **dict.fromkeys((Op.DIV, Op.FLOOR_DIV), np.floor_divide),
     **dict.fromkeys((Op.MOD, Op.FLOOR_MOD), np.remainder),
@@ -76,11 +78,15 @@ def estimate(term: Term, operands: Sequence[Array]) -> Array:
     int32 and int64 wrap at 64 bits, and an undefined result is 0.
     """
     op, sort, last = term.op, term.sort, term.args[-1]
-    if op in _BY_A_POSITIVE and last.op is Op.CONST and last.sort.is_signed and last.payload > 0:
+    if op in _BY_A_POSITIVE and last.op is _CONST and last.sort.is_signed and last.payload > 0:
         return _BY_A_POSITIVE[op](operands[0], last.payload)
-    if op in _ON_INTEGERS and not sort.is_float and last.sort is not Sort.UINT64:
+    if op in _ON_INTEGERS and not sort.is_float and last.sort is not _UINT64:
         values: Array = _ON_INTEGERS[op](*operands)
         return (values - sort.min) % (1 << sort.bits) + sort.min if sort.wraps else values
+    if sort.is_float and op in _MEANINGS:
+        with np.errstate(all="ignore"):
+            args = [v.astype(a.sort.value) for a, v in zip(term.args, operands, strict=True)]
+            return np.asarray(_MEANINGS[op](*args), np.float64)
     columns = [
         (vector.view(np.uint64) if arg.sort is Sort.UINT64 else vector).tolist()
         for arg, vector in zip(term.args, operands, strict=True)
@@ -136,7 +142,14 @@ def _cast(term: Term, value: Array) -> Any:
 
 
 def _divide(term: Term, a: Array, b: Array) -> Any:
-    op, divisor = term.op, np.where(b == 0, np.ones_like(b), b)
+    result = _division(term.op, a, b)
+    if term.op in (Op.DIV, Op.FLOOR_DIV, Op.TRUNC_DIV):
+        _check_overflow(term, result, np.where(b == 0, 0, a / b))
+    return result
+
+
+def _division(op: Op, a: Array, b: Array) -> Any:
+    divisor = np.where(b == 0, np.ones_like(b), b)
     quotient, remainder = np.divmod(a, divisor)
     rounds_up = np.zeros_like(remainder)
     if op in (Op.DIV, Op.MOD):
@@ -145,7 +158,6 @@ def _divide(term: Term, a: Array, b: Array) -> Any:
         rounds_up = ((remainder != 0) & (quotient < 0)).astype(a.dtype)
     if op in (Op.MOD, Op.FLOOR_MOD, Op.TRUNC_MOD):
         return remainder - rounds_up * divisor
-    _check_overflow(term, quotient, a / divisor)
     return np.where(b == 0, np.zeros_like(a), quotient + rounds_up)
 
 

@@ -11,6 +11,7 @@ OperatorCosts = Mapping[Op, float] | Mapping[str, float] | Mapping[Op | str, flo
 MAX_COST = 1 << 52
 """Costs stop growing here, since sharing can make a tree exponentially large."""
 
+_UNIT_WEIGHTS: dict[Op, float] = dict.fromkeys(Op, 1)
 _OPERATORS: dict[object, Op] = {key: op for op in Op for key in (op, op.value, op.name.lower())}
 
 
@@ -27,7 +28,7 @@ class Costs:
         """A function is named as ``"f()"``, or bare if it is among ``functions``."""
         if not isinstance(overrides, Mapping | None):
             raise UsageError("costs maps operators to numbers, as in {'*': 3, '/': 20}")
-        self.weights: dict[Op, float] = dict.fromkeys(Op, 1)
+        self.weights: dict[Op, float] = _UNIT_WEIGHTS.copy()
         self.functions: dict[str, float] = {}
         for key, weight in (overrides or {}).items():
             is_function = isinstance(key, str) and (key in functions or key.endswith("()"))
@@ -67,11 +68,13 @@ class Costs:
             for arg in node.args:
                 if arg in known:
                     total += known[arg]
+                elif not arg.args and not self.functions:
+                    total += self.weights[arg.op]
                 else:
                     stack.append(arg)
                     complete = False
             if complete:
-                known[stack.pop()] = min(total, MAX_COST)
+                known[stack.pop()] = total if total < MAX_COST else MAX_COST
         return known[term]
 
 

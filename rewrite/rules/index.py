@@ -25,12 +25,15 @@ class RuleIndex:
     def candidates(self, term: Term) -> list[Instance]:
         """Return, in their order, some rules that include all that match ``term``."""
         args = term.args
-        shape: list[object] = [term.op, term.sort, bool(args) and args[0] is args[-1]]
+        shape: list[object] = [term.op, term.sort, args and args[0] is args[-1]]
         for arg in args:
-            if arg.op is _CONST:
-                shape += (arg.payload if arg.payload in _COMMON_CONSTANTS else _CONST, None)
+            if arg.op is _CONST and arg.payload in _COMMON_CONSTANTS:
+                shape.append(arg.payload)
             else:
-                shape += (arg.op, len(arg.args), *[inner.op for inner in arg.args])
+                shape.append(arg.op)
+                for inner in arg.args:
+                    shape.append(inner.op)
+            shape.append(None)
         found = self._by_shape.get(key := tuple(shape))
         if found is None:
             if len(self._by_shape) > _MOST_SHAPES:

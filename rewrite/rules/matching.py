@@ -13,7 +13,6 @@ from factfold.ir import (
     apply,
     apply_op,
     const,
-    fold,
     free_variables,
     postorder,
     rebuild,
@@ -87,6 +86,14 @@ class Instance:
         """The variables that match only constants."""
         return frozenset(filter(is_constant_variable, self.variables))
 
+    @cached_property
+    def _result_nodes(self) -> list[Term]:
+        return postorder(self.result)
+
+    @cached_property
+    def _guard_nodes(self) -> list[Term]:
+        return postorder(self.when)
+
     def matches(self, term: Term, holds: Oracle | None = None) -> Iterator[Binding]:
         """Yield each way in which the pattern matches ``term``, however that is spelled.
 
@@ -111,11 +118,13 @@ class Instance:
                         break
                 elif (operands := operands_as(pattern, found, holds)) is None:
                     break
-                else:
-                    if commutes(pattern):
-                        swapped = zip(pattern.args, operands[::-1], strict=True)
-                        attempts.append(([*pairs, *swapped], binding.copy()))
+                elif len(operands) != 2:
                     pairs += zip(pattern.args, operands, strict=True)
+                else:
+                    (first, second), (left, right) = pattern.args, operands
+                    if commutes(pattern):
+                        attempts.append(([*pairs, (first, right), (second, left)], binding.copy()))
+                    pairs += (first, left), (second, right)
             else:
                 yield binding
 
@@ -136,24 +145,34 @@ class Instance:
     def folded_result(self, binding: Binding) -> Term | None:
         """Return the result with every operator on constants computed, or None if one overflows."""
         try:
-            return _evaluated(self.result, binding)
+            return _computed(self._result_nodes, binding)
         except EvaluationError:
             return None
 
     def allows(self, binding: Binding, holds: Oracle) -> bool:
         """Tell whether the guard is true, or is proved by ``holds``."""
         try:
-            guard = _evaluated(self.when, binding)
+            guard = _computed(self._guard_nodes, binding)
         except EvaluationError:
             return False
-        return bool(guard.payload) if guard.op is Op.CONST else holds(guard)
+        return bool(guard.payload) if guard.op is _CONST else holds(guard)
 
 
 def _evaluated(part: Term, binding: Binding) -> Term:
-    return fold(
-        part,
-        lambda node, args: fold_constants(rebuild(node, args)) if args else binding.get(node, node),
-    )
+    return _computed(postorder(part), binding)
+
+
+def _computed(nodes: Sequence[Term], binding: Binding) -> Term:
+    """Return the last of some nodes in postorder, with the binding applied and constants folded."""
+    if len(nodes) == 1:
+        return binding.get(nodes[0], nodes[0])
+    done = dict(binding)
+    for node in nodes:
+        if node.args:
+            done[node] = fold_constants(rebuild(node, [done[arg] for arg in node.args]))
+        elif node not in done:
+            done[node] = node
+    return done[node]
 
 
 def operands_as(pattern: Term, term: Term, holds: Oracle | None = None) -> Sequence[Term] | None:

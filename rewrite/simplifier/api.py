@@ -11,13 +11,12 @@ from factfold.ir import (
     Term,
     TermLike,
     apply_op,
-    as_query,
     check_limits,
     inline_lets,
     is_mistyped,
     postorder,
 )
-from factfold.solver import Facts
+from factfold.solver import Facts, with_facts
 
 from ..egraph.costs import MAX_COST, Costs, OperatorCosts, functions_in
 from ..egraph.explanations import Explanation
@@ -26,8 +25,11 @@ from ..rules.shipped import shipped_rules
 from ..rules.verification import ContradictionError, require_consistent, require_proof
 from .effort import Effort, as_effort
 from .pipeline import LARGE, Pipeline
+from .premises import premises_of
 from .prover_budget import ProverBudget
 from .steps import Journal
+
+_CONST, _ARITHMETIC = Op.CONST, DIVISIONS | {Op.ADD, Op.SUB, Op.MUL}
 
 
 def simplify(
@@ -59,13 +61,13 @@ def simplify(
     >>> print(simplify("(x*4 + y)/4", given=["0 <= y", "y < 4"]))
     x
     """
-    return _run(expr, given, effort, rules, trusted, costs, wrapping, time_limit, sharing).result
+    return _simplified(expr, given, effort, rules, trusted, costs, wrapping, time_limit, sharing)
 
 
 def simplify_safely(term: Term, facts: Facts, effort: Effort | str = "normal") -> Term:
     """Simplify a term of a program: the result adds no overflow, no variable and no read."""
     try:
-        return _run(term, facts, effort, (), (), None, False, None, safe=True).result
+        return _simplified(term, facts, effort, (), (), None, False, None, safe=True)
     except (ContradictionError, EvaluationError):
         return term  # It may never run, and if it does it must fail as it did.
 
@@ -91,12 +93,12 @@ def explain(
     = x
     cost 5 -> 1; stopped: minimal
     """
-    return _run(
-        expr, given, effort, rules, trusted, costs, wrapping, time_limit, sharing, trace=True
-    )
+    written, facts = _read(expr, given, wrapping)
+    extra = _usable(rules, trusted, facts.wrapping)
+    return _run(written, facts, as_effort(effort), extra, costs, time_limit, sharing, trace=True)
 
 
-def _run(
+def _simplified(
     expr: TermLike,
     given: Given,
     effort: Effort | str,
@@ -107,12 +109,33 @@ def _run(
     time_limit: float | None,
     sharing: bool = False,
     *,
+    safe: bool = False,
+) -> Term:
+    written, facts = _read(expr, given, wrapping)
+    limits, extra = as_effort(effort), _usable(rules, trusted, facts.wrapping)
+    is_usual = weights is None and time_limit is None and not extra
+    premises, question = premises_of(facts), (written, limits, sharing, safe)
+    if is_usual and (known := premises.results.get(question)) is not None:
+        return known
+    story = _run(written, facts, limits, extra, weights, time_limit, sharing, safe=safe)
+    if is_usual and facts.terms and story.input_cost <= LARGE:
+        premises.remember(question, story.result)
+    return story.result
+
+
+def _run(
+    written: Term,
+    facts: Facts,
+    limits: Effort,
+    extra: tuple[Rule, ...],
+    weights: OperatorCosts | None,
+    time_limit: float | None,
+    sharing: bool,
+    *,
     trace: bool = False,
     safe: bool = False,
 ) -> Explanation:
     check_limits(time_limit)
-    written, facts = _read(expr, given, wrapping)
-    limits, extra = as_effort(effort), _usable(rules, trusted, facts.wrapping)
     sides = (side for rule in extra for side in (rule.pattern, rule.result))
     costs = Costs(weights, () if weights is None else functions_in(written, *sides))
     term = inline_lets(written)
@@ -120,11 +143,12 @@ def _run(
         return Explanation(
             written, facts.terms, written, (), "unknown type", costs(term), costs(term)
         )
+    nodes = postorder(term)
     if not facts.wrapping:
-        _check_constants(term)
-    journal = Journal(with_terms=len(postorder(term)) <= LARGE) if trace else None
-    prover = ProverBudget(term, facts, limits, time_limit, safe)
-    pipeline = Pipeline(term, prover, limits, extra, costs, journal)
+        _check_constants(nodes)
+    journal = Journal(with_terms=len(nodes) <= LARGE) if trace else None
+    prover = ProverBudget(facts, limits, time_limit, safe)
+    pipeline = Pipeline(nodes, prover, limits, extra, costs, journal)
     result = pipeline.run()
     if sharing:
         regions = count()
@@ -132,8 +156,8 @@ def _run(
         def simplify_region(region: Term, known: Facts) -> Term:
             # Like the pieces of a large term, only so many get more than normalization.
             own = limits if next(regions) < limits.pieces else as_effort("fast")
-            budget = ProverBudget(region, known, own, prover.limits.time_limit, safe)
-            return Pipeline(region, budget, own, extra, costs, None).run()
+            budget = ProverBudget(known, own, prover.limits.time_limit, safe)
+            return Pipeline(postorder(region), budget, own, extra, costs, None).run()
 
         result = pipeline.keep_sharing(result, simplify_region)
     elif not _is_simpler(result, term, costs):
@@ -178,23 +202,15 @@ def _checked_rules(rules: RuleSet, trusted: RuleSet, wrapping: bool) -> tuple[Ru
 
 def _read(expr: TermLike, given: Given, wrapping: bool) -> tuple[Term, Facts]:
     # Reading the facts together with the term gives each bare name the type that it has there.
-    if isinstance(given, Facts):
-        scope, term = given.resolve(expr)
-        wrapping = wrapping or given.wrapping
-        facts = Facts(scope.terms, wrapping=wrapping, real_algebra=given.real_algebra)
-    else:
-        term, terms = as_query(expr, given)
-        facts = Facts(terms, wrapping=wrapping)
+    term, facts = with_facts(expr, given, wrapping)
     return term, require_consistent(facts)
 
 
-def _check_constants(term: Term) -> None:
+def _check_constants(nodes: list[Term]) -> None:
     """Raise EvaluationError if arithmetic on the input's own constants overflows."""
     values = {}
-    for node in postorder(term):
-        if node.op is Op.CONST:
+    for node in nodes:
+        if node.op is _CONST:
             values[node] = node.payload
-        elif node.op in (Op.ADD, Op.SUB, Op.MUL, *DIVISIONS) and all(
-            a in values for a in node.args
-        ):
+        elif node.op in _ARITHMETIC and node.args[0] in values and node.args[1] in values:
             values[node] = apply_op(node, [values[arg] for arg in node.args])

@@ -4,13 +4,14 @@ A move trades summands between a sum and one of its operands: ``min(x + 1, y + 1
 ``min(x, y) + 1`` are one move apart. An e-graph would need many rounds of associativity for each.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from math import gcd
 from typing import TypeAlias
 
-from factfold.ir import Op, Sort, Term, add, apply, scale
+from factfold.ir import Op, Term, add, apply, scale
 
 from ..egraph.costs import Costs
 from .sums import Sum, Sums, common_factor, divide, is_number, shift, without
@@ -21,13 +22,16 @@ _Move: TypeAlias = Callable[[], Sum]
 _QUOTIENTS = (Op.DIV, Op.FLOOR_DIV)
 _REMAINDERS = (Op.MOD, Op.FLOOR_MOD)
 _OPPOSITE = {Op.MIN: Op.MAX, Op.MAX: Op.MIN, Op.SELECT: Op.SELECT}
+_REMAINDER_OF = {Op.DIV: Op.MOD, Op.FLOOR_DIV: Op.FLOOR_MOD, Op.TRUNC_DIV: Op.TRUNC_MOD}
+_EXTREMES = (Op.MIN, Op.MAX)
+_MOVABLE = frozenset({*_OPPOSITE, *_REMAINDER_OF, *_REMAINDERS, Op.MUL})
 _MAX_CLIMBS = 8
 _MAX_MOVABLE_WIDTH = 12
 
 
-def positive_divisor(term: Term) -> int:
+def positive_divisor(term: Term, among: Container[Op] = _QUOTIENTS + _REMAINDERS) -> int:
     """Return the constant of a division on which Euclid and floor agree, or else 0."""
-    if term.op in _QUOTIENTS + _REMAINDERS and term.args[1].op is Op.CONST and term.sort.is_int:
+    if term.op in among and term.args[1].op is Op.CONST and term.sort.is_int:
         return max(int(term.args[1].payload), 0)
     return 0
 
@@ -39,10 +43,11 @@ class Arranger:
     raises OverflowError if even that needs a constant that does not fit.
     """
 
-    def __init__(self, sort: Sort, costs: Costs, *, floor: bool) -> None:
-        self.sums = Sums(sort)
+    def __init__(self, sums: Sums, costs: Costs, *, floor: bool) -> None:
+        self.sums = sums
         self._costs = costs
-        self._div, self._mod = (Op.FLOOR_DIV, Op.FLOOR_MOD) if floor else (Op.DIV, Op.MOD)
+        self.divisions = (Op.FLOOR_DIV, Op.FLOOR_MOD) if floor else (Op.DIV, Op.MOD)
+        self._div, self._mod = self.divisions
         self._known: dict[Hashable, Term] = {}
 
     def arrange(self, total: Sum, depth: int, comparison: Op | None = None) -> Term:
@@ -70,11 +75,12 @@ class Arranger:
 
     def _moves(self, total: Sum, depth: int, comparison: Op | None) -> Iterator[_Move]:
         for term, k in total.items():
-            if term is None or not term.args:
+            if term is None or term.op not in _MOVABLE:
                 continue
             rest = without(total, term)
             if term.op in _OPPOSITE:
-                yield from self._choice_moves(term, k, rest, depth)
+                yield from self._choice_moves(term, k, rest, depth, bool(comparison) or k < 0)
+                yield from self._clamp_moves(term, k, rest, depth)
             elif term.op is Op.MUL:
                 yield from (partial(self._gather, total, factor, depth) for factor in term.args)
             elif positive_divisor(term) and term.op in _REMAINDERS:
@@ -83,13 +89,19 @@ class Arranger:
                 yield from self._quotient_moves(term, k, rest, depth)
                 if comparison is Op.LT and abs(k) == 1:
                     yield partial(self._multiply_out, term.args[0], divisor, k, rest)
+            elif term.op in _REMAINDER_OF and term.args[1].op is Op.CONST:
+                if (c := term.args[1].payload) and k % c == 0:
+                    yield partial(self._left_over, term, k // c, rest)
         if comparison is Op.LT:
             for size in {abs(k) for term, k in total.items() if term is not None} - {1}:
                 yield from (partial(self._divide_out, total, size, sign, depth) for sign in (1, -1))
 
     # k*min(a, b) + rest, and the same for max and select.
 
-    def _choice_moves(self, term: Term, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
+    def _choice_moves(
+        self, term: Term, k: int, rest: Sum, depth: int, may_be_free: bool
+    ) -> Iterator[_Move]:
+        """``may_be_free`` says that a constant outside the choice may cost nothing."""
         left, right = map(self.sums.read, term.args[-2:])
         for pushed in dict.fromkeys((1, k)):
             a, b, times = scale(left, pushed), scale(right, pushed), k // pushed
@@ -103,12 +115,41 @@ class Arranger:
                 moved = add({}, inward | {None: amount})
                 arms = add(a, moved), add(b, moved)
                 outside = add(rest, moved, -times)
-                if moved or pushed != 1:
+                is_shift = len(moved) == (None in moved) and pushed == 1
+                if not is_shift or _saves_constant((a, b, rest), (*arms, outside), may_be_free):
                     yield partial(self._choice, op, term, arms, times, outside, depth)
                 factor = gcd(*arms[0].values(), *arms[1].values())
-                if factor > 1 and pushed == 1:
+                if not any(_adds_a_term(arm) for arm in arms):
+                    factor = -factor
+                if factor not in (0, 1) and pushed == 1:
                     arms = divide(arms[0], factor), divide(arms[1], factor)
-                    yield partial(self._choice, op, term, arms, times * factor, outside, depth)
+                    turned = op if factor > 0 else _OPPOSITE[op]
+                    yield partial(self._choice, turned, term, arms, times * factor, outside, depth)
+
+    def _clamp_moves(self, term: Term, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
+        """Two extremes that turn a constant apart, in opposite directions, make one clamp."""
+        for other, times in rest.items() if term.op in _EXTREMES else ():
+            if other is not None and other.op in _EXTREMES:
+                for (base, sign, gap), (more, turn, later) in product(
+                    self._hinges(term), self._hinges(other)
+                ):
+                    width = add(later, gap, -1)
+                    if k * sign == -times * turn and is_number(width) and width.get(None, 0) > 0:
+                        outside = add(add(without(rest, other), base, k), more, times)
+                        yield partial(self._clamp, gap, width, times * turn, outside, depth)
+
+    def _hinges(self, term: Term) -> list[tuple[Sum, int, Sum]]:
+        """Return both ways of writing a min or max as ``base + sign*min(gap, 0)``."""
+        left, right = map(self.sums.read, term.args)
+        return [
+            (b, 1, add(a, b, -1)) if term.op is Op.MIN else (a, -1, add(a, b, -1))
+            for a, b in ((left, right), (right, left))
+        ]
+
+    def _clamp(self, gap: Sum, width: Sum, k: int, rest: Sum, depth: int) -> Sum:
+        capped = apply(Op.MIN, self.arrange(scale(gap, -1), 0), self.sums.write(width))
+        clamp = add(rest, {apply(Op.MAX, capped, 0): k})
+        return self.sums.read(self.arrange(clamp, depth + 1)) if is_number(rest) else clamp
 
     def _choice(
         self, op: Op, like: Term, arms: tuple[Sum, Sum], k: int, rest: Sum, depth: int
@@ -127,18 +168,29 @@ class Arranger:
         n, c = self.sums.read(term.args[0]), positive_divisor(term)
         whole = {part: -times // c for part, times in without(n, None).items() if times % c == 0}
         free = {part: times for part, times in whole.items() if part in rest or abs(times) == 1}
+        choices = (part for part in n if part is not None and part.op in _OPPOSITE)
+        inside = {
+            part for each in choices for arm in each.args[-2:] for part in self.sums.read(arm)
+        }
         joined = {
-            part: m // k for part, m in without(rest, None).items() if part in n and m % k == 0
+            part: m // k
+            for part, m in without(rest, None).items()
+            if (part in n or part in inside) and m % k == 0
         }
         amounts = [0, -(n.get(None, 0) // c)]
         if rest.get(None, 0) % k == 0 and self._is_modest(rest.get(None, 0) * c):
             amounts.append(rest.get(None, 0) // k)
         for inward in {frozenset(s.items()): s for s in ({}, whole, free, joined)}.values():
             for amount in dict.fromkeys(amounts):
-                moved = shift(inward, amount)
-                yield partial(self._quotient, add(n, moved, c), c, k, add(rest, moved, -k), depth)
+                if (moved := shift(inward, amount)) or gcd(c, common_factor(n)) > 1:
+                    outside = add(rest, moved, -k)
+                    yield partial(self._quotient, add(n, moved, c), c, k, outside, depth)
         if k < 0:
-            yield partial(self._quotient, add({None: c - 1}, n, -1), c, -k, rest, depth)
+            flipped = add({None: c - 1}, n, -1)
+            yield partial(self._quotient, flipped, c, -k, rest, depth)
+            if (amount := amounts[-1]) and amounts[2:]:
+                outside = shift(rest, -amount * k)
+                yield partial(self._quotient, shift(flipped, -amount * c), c, -k, outside, depth)
         if k % c == 0:
             yield partial(self._remainder, n, c, -k // c, add(rest, n, k // c), depth)
         for other, times in rest.items():
@@ -150,7 +202,15 @@ class Arranger:
     def _difference(self, n: Sum, other: Term, k: int, rest: Sum, depth: int) -> Sum:
         """Write ``n/c - m/c`` as ``(n - m + m % c)/c``, in which much may cancel."""
         m, c = self.sums.read(other.args[0]), positive_divisor(other)
-        return self._quotient(self._remainder(m, c, 1, add(n, m, -1), depth), c, k, rest, depth)
+        gap = self._remainder(m, c, 1, add(n, m, -1), depth)
+        if k < 0 and not rest:
+            gap, k = add({None: c - 1}, gap, -1), -k
+        return self._quotient(gap, c, k, rest, depth)
+
+    def _left_over(self, quotient: Term, k: int, rest: Sum) -> Sum:
+        """Write ``k*c*(n/c)`` as ``k*(n - n % c)``, for any kind of division and any ``c``."""
+        remainder = apply(_REMAINDER_OF[quotient.op], *quotient.args)
+        return add(rest, add(self.sums.read(quotient.args[0]), {remainder: -1}), k)
 
     def _nested_moves(self, n: Sum, c: int, k: int, rest: Sum, depth: int) -> Iterator[_Move]:
         """Merge the division with one in its dividend, or carry it into the arms of a choice."""
@@ -235,6 +295,24 @@ def _shifts(left: int, right: int, outside: int, times: int) -> list[int]:
     """Return the amounts that, moved into both arms, clear a summand from one of three places."""
     shifts = [-left, -right, *([outside // times] if outside % times == 0 else [])]
     return [0, *shifts] if 0 not in shifts else sorted(shifts, key=bool)
+
+
+def _adds_a_term(total: Sum) -> bool:
+    return any(k > 0 and term is not None for term, k in total.items())
+
+
+def _saves_constant(before: Sequence[Sum], after: Sequence[Sum], may_be_free: bool) -> bool:
+    """Tell whether moving a constant among two arms and their outside may need fewer nodes."""
+    saved = 0
+    for place, (old, new) in enumerate(zip(before, after, strict=True)):
+        if place == 2 or not is_number(old):
+            is_free = may_be_free if place == 2 else not _adds_a_term(old) or _may_absorb(old)
+            saved += (None in old) - (None in new and (None in old or not is_free))
+    return saved > 0
+
+
+def _may_absorb(total: Sum) -> bool:
+    return any(term is not None and term.op in _MOVABLE for term in total)
 
 
 def _residue(value: int, modulus: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -10,6 +11,7 @@ from factfold.ir import Array, Op, Sort, SortError, Term, add, apply, const
 from factfold.solver import SampleTable
 
 from ..egraph.costs import Costs
+from .census import CHOICE, DIVISION, OTHER
 from .sums import Sum, Sums, shift
 
 _MAX_PARTS = 40
@@ -40,19 +42,19 @@ class Guesser:
         for sort, parts in self._parts.items():
             del parts[_MAX_PARTS:]
             prices = np.array([costs(part) for part in parts])
-            self._matrices[sort] = np.stack([table[part] for part in parts]), prices
+            self._matrices[sort] = np.array([table[part] for part in parts]), prices
 
-    def guesses(self, target: Term, care: Array) -> list[Term]:
+    def guesses(self, target: Term, care: Array, kinds: int) -> list[Term]:
         """Return terms that cost less than ``target`` and agree with it where ``care`` is true."""
         values = self._table[target][care]
         found: list[Term] = []
         if len(values) and not target.sort.is_float:
             with suppress(OverflowError, SortError):
-                found.extend(self._all(target, values, care))
+                found.extend(self._all(target, values, care, kinds))
         cheaper = [term for term in found if self._costs(term) < self._costs(target)]
         return sorted(dict.fromkeys(cheaper), key=self._costs)
 
-    def _all(self, target: Term, values: Array, care: Array) -> Iterator[Term]:
+    def _all(self, target: Term, values: Array, care: Array, kinds: int) -> Iterator[Term]:
         sort, price = target.sort, self._costs(target)
         if (values == values[0]).all():
             yield const(sort.wrap(int(values[0])) if sort.wraps else values[0].item(), sort)
@@ -69,8 +71,9 @@ class Guesser:
         elif sort in self._sums and parts:
             sums = self._sums[sort]
             yield from _linear(sums, parts, matrix, values, self._constants if price > 5 else [])
-            if price > 3:
+            if price > 3 and kinds & (DIVISION | OTHER):
                 yield from _divisions(sums, parts, matrix, values, self._constants)
+            if price > 3 and kinds & (CHOICE | OTHER):
                 yield from _extremes(sums, parts, matrix, values)
 
     def _cheaper(self, sort: Sort, price: float, care: Array) -> tuple[list[Term], Array]:
@@ -102,8 +105,7 @@ def _linear(
     sums: Sums, parts: list[Term], matrix: Array, values: Array, constants: list[int]
 ) -> Iterator[Term]:
     """Guess ``k*p + c`` and ``k*p + m*q + c`` by a hash that is linear and ignores constants."""
-    weights = np.arange(len(values)) ** 3 % 8191
-    weights[0] -= weights.sum()
+    weights = _hash_weights(len(values))
     hashes, wanted = matrix @ weights, values @ weights
     usable = hashes != 0
     divisors = np.where(usable, hashes, 1)
@@ -117,6 +119,13 @@ def _linear(
         i, k, m = row // len(factors), factors[row % len(factors)], left[row, 0] // hashes[j]
         if (offset := _constant(values - k * matrix[i] - m * matrix[j])) is not None:
             yield sums.write(_combination(sums, offset, (parts[i], k), (parts[j], m)))
+
+
+@lru_cache(maxsize=512)
+def _hash_weights(count: int) -> Array:
+    weights = np.arange(count) ** 3 % 8191
+    weights[0] -= weights.sum()
+    return weights
 
 
 def _constant(values: Array) -> int | None:
@@ -145,19 +154,29 @@ def _divisions(
 
 def _extremes(sums: Sums, parts: list[Term], matrix: Array, values: Array) -> Iterator[Term]:
     """Guess the min or max of two arms, each a constant or ``c + p`` or ``c - p``."""
-    arms = np.concatenate(
-        [np.zeros_like(matrix[:1]), np.stack([matrix, -matrix], 1).reshape(-1, len(values))]
-    )
-    gaps = values - arms
+    gaps = np.empty((2 * len(matrix) + 1, len(values)), np.int64)
+    gaps[0], gaps[1::2], gaps[2::2] = values, values - matrix, values + matrix
     for op, offsets in ((Op.MIN, gaps.max(axis=1)), (Op.MAX, gaps.min(axis=1))):
-        loose = (gaps != offsets[:, None]).astype(np.float32)
-        loose[~loose.any(axis=1)] = 1  # An arm that is never loose needs no partner.
-        for pair in _first_pairs(np.triu(loose @ loose.T == 0, 1)):
+        loose = _as_integers(gaps != offsets[:, None])
+        arms = [(arm, points) for arm, points in enumerate(loose) if points]
+        # One arm is tight at half of the points, and the other at all the rest.
+        pairs = {
+            (min(arm, other), max(arm, other))
+            for arm, points in arms
+            if 2 * points.bit_count() <= len(values)
+            for other, others in arms
+            if not points & others
+        }
+        for pair in sorted(sorted(pairs), key=sum)[:_PER_SHAPE]:
             chosen = (
                 _combination(sums, offsets[i], *([(parts[(i - 1) // 2], i % 2 or -1)] if i else []))
                 for i in reversed(pair)
             )
             yield apply(op, *map(sums.write, chosen))
+
+
+def _as_integers(rows: Array) -> list[int]:
+    return [int.from_bytes(row) for row in map(bytes, np.packbits(rows, axis=1))]
 
 
 def _comparisons(sums: Sums, parts: list[Term], matrix: Array, truths: Array) -> Iterator[Term]:

@@ -1,6 +1,7 @@
 """The order of the stages."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from factfold.ir import Op, Sort, Term, postorder, substitute
 from factfold.solver import Facts
@@ -10,8 +11,10 @@ from ..egraph.costs import Costs
 from ..egraph.eclasses import EGraphSnapshot
 from ..egraph.explanations import replace_at
 from ..rules.rule import Rule
-from .effort import Effort
-from .polynomials import equal_forms, equations_among, polynomial_parts
+from .census import CHOICE, DIVISION, PRODUCT, SYMBOLIC_DIVISION, may_regroup
+from .deciding import decide
+from .effort import Effort, as_effort
+from .polynomials import equal_forms, polynomial_parts
 from .prover_budget import ProverBudget
 from .rewriter import Rewriter, is_undefined
 from .rulebook import rulebook_for
@@ -21,16 +24,20 @@ from .steps import Journal, Replacement
 LARGE = 2_000
 """With more distinct nodes than this, the bottom-up pass does only its cheapest work."""
 
+_EUCLIDEAN, _FLOORED = (Op.DIV, Op.MOD), (Op.FLOOR_DIV, Op.FLOOR_MOD)
 _MAX_PASSES = 3
 _SMALLEST_PIECE = 4
 
 
 class Pipeline:
-    """One simplification. With a journal, it records its steps and keeps its last e-graph."""
+    """One simplification, of the last of ``nodes``, which are in postorder.
+
+    With a journal, it records its steps and keeps its last e-graph.
+    """
 
     def __init__(
         self,
-        term: Term,
+        nodes: list[Term],
         prover: ProverBudget,
         effort: Effort,
         rules: tuple[Rule, ...],
@@ -39,18 +46,18 @@ class Pipeline:
     ) -> None:
         self.stop_reason = "effort"
         self.snapshot: EGraphSnapshot | None = None
-        self._input = term
+        self._input, self._nodes = nodes[-1], nodes
         self._prover = prover
         self._effort = effort
         self._costs = costs
         self._journal = journal
-        nodes = postorder(term)
-        sorts = frozenset({Sort.BOOL, *(node.sort for node in nodes)})
-        self._rules = rulebook_for(
-            rules, sorts, tuple(costs.weights.items()), prover.facts.wrapping
-        )
+        sorts = frozenset([Sort.BOOL, *[node.sort for node in nodes]])
+        self._is_weighted = not costs.is_uniform
+        self._has_own_rules = bool(rules)
+        weights = tuple(costs.weights.items()) if self._is_weighted else ()
+        self._rules = rulebook_for(rules, sorts, weights, prover.facts.wrapping)
         used = {node.op for node in nodes if node.sort.is_int}
-        floor = not used & {Op.DIV, Op.MOD} and bool(used & {Op.FLOOR_DIV, Op.FLOOR_MOD})
+        floor = used.isdisjoint(_EUCLIDEAN) and not used.isdisjoint(_FLOORED)
         depth = effort.depth if len(nodes) <= LARGE else 0
         self._rewriter = Rewriter(self._rules, costs, prover, depth, floor)
 
@@ -59,13 +66,23 @@ class Pipeline:
         effort, term = self._effort, self._normalize(self._input)
         if effort.pieces and (effort.polynomials or effort.failed_guesses or effort.iterations):
             term = self._search_pieces(term)
-        if term.sort is Sort.BOOL and term.args and (change := self._prover.decider.decide(term)):
+        if term.sort is Sort.BOOL and term.args and (change := self._decided(term)):
             term = self._record("normalize", change, change.new)
         if self._is_minimal(term):
             self.stop_reason = "minimal"
         elif self._prover.expired():
             self.stop_reason = "time limit"
         return term
+
+    def _decided(self, claim: Term) -> Replacement | None:
+        """Try harder to show that the whole is constant, unless shrinking has searched for that."""
+        if self._effort.failed_guesses and self._sizes(claim) <= self._effort.piece_size:
+            return None
+        return None if self._prover.expired() else decide(claim, self._prover.quick, patient=True)
+
+    @cached_property
+    def _sizes(self) -> Costs:
+        return Costs() if self._is_weighted else self._costs
 
     def _record(self, stage: str, change: Replacement, term: Term) -> Term:
         if self._journal:
@@ -84,14 +101,15 @@ class Pipeline:
 
     def _normalize(self, term: Term) -> Term:
         for _ in range(_MAX_PASSES):
-            start, term = term, self._rewriter.rewrite(term, self._journal)
+            nodes = self._nodes if term is self._input else None
+            start, term = term, self._rewriter.rewrite(term, self._journal, nodes)
             if term is start or self._costs(term) == self._costs(start):
                 break
         return term
 
     def _search_pieces(self, term: Term) -> Term:
         """Search the whole of a small term, and the largest small subterms of a large one."""
-        sizes, limit = Costs(), self._effort.piece_size
+        sizes, limit = self._sizes, self._effort.piece_size
         if sizes(term) <= limit:
             return self._search(term, self._input if sizes(self._input) <= limit else term)
         operands = (arg for node in postorder(term) if sizes(node) > limit for arg in node.args)
@@ -109,14 +127,23 @@ class Pipeline:
 
     def _search(self, term: Term, original: Term) -> Term:
         term = self._shrink(self._use_sympy(term), original)
-        if self._effort.iterations and not self._is_minimal(term) and not self._prover.expired():
+        if not self._effort.iterations or self._is_minimal(term) or self._prover.expired():
+            return term
+        is_usual = self._effort == as_effort("normal") and not self._is_weighted
+        if self._has_own_rules or not is_usual or may_regroup(term):
             saturated = self._saturate(term, original)
             if saturated is not term:
                 term = self._shrink(self._normalize(saturated), original)
+        elif journal := self._journal:  # An explanation still shows the e-graph of its result.
+            self._journal = Journal(with_terms=False)
+            self._saturate(term, original)
+            self._journal = journal
         return term
 
     def _use_sympy(self, term: Term) -> Term:
-        equations = equations_among(self._prover.conditions)
+        equations = self._prover.premises.equations
+        if not equations and not self._rewriter.census(term) & (PRODUCT | SYMBOLIC_DIVISION):
+            return term
         tried: set[Term] = set()
         for _ in range(self._effort.polynomials):
             fresh = (found for found in polynomial_parts(term, equations) if found[0] not in tried)
@@ -136,14 +163,24 @@ class Pipeline:
                     break
         return term
 
+    def _may_shrink(self, term: Term) -> bool:
+        """Normalization finds all there is in linear sums under one operator, but for facts."""
+        kinds, premises = self._rewriter.census(term), self._prover.premises
+        if not self._effort.depth or premises.has_equality:
+            return True
+        if term.sort is Sort.BOOL:
+            return bool(kinds) or premises.mentions(term)
+        return kinds not in (0, CHOICE) and (kinds != DIVISION or premises.mentions(term))
+
     def _shrink(self, term: Term, original: Term) -> Term:
         if not self._effort.failed_guesses or not term.args or self._prover.expired():
             return term
+        if not self._may_shrink(term):
+            return term
         from .shrinking import Shrinker
 
-        shrinker = Shrinker(
-            [term, original], self._prover, self._costs, self._effort.failed_guesses
-        )
+        census, failures = self._rewriter.census, self._effort.failed_guesses
+        shrinker = Shrinker([term, original], self._prover, self._costs, census, failures)
         while term.args and (found := shrinker.shrink(term)):
             path, change = found
             changed = replace_at(term, path, change.new)

@@ -18,7 +18,6 @@ from factfold.ir import (
     Term,
     add,
     apply,
-    conjuncts,
     expand,
     postorder,
     ring_region,
@@ -34,12 +33,6 @@ _MAX_DEGREE = 12
 
 def _is_product(term: Term) -> bool:
     return term.op is Op.MUL and all(arg.op is not Op.CONST for arg in term.args)
-
-
-def equations_among(facts: Sequence[Term]) -> list[Term]:
-    """Return, as terms that are zero, the facts that equate indices."""
-    equal = (fact.args for fact in conjuncts(facts) if fact.op is Op.EQ)
-    return [left - right for left, right in equal if left.sort in INDEX_SORTS]
 
 
 def polynomial_parts(term: Term, equations: Sequence[Term]) -> Iterator[tuple[Term, list[Term]]]:

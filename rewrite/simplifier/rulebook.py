@@ -33,7 +33,10 @@ def rulebook_for(
     weights: tuple[tuple[Op, float], ...],
     wrapping: bool,
 ) -> Rulebook:
-    """Return the shipped and the extra rules that can match a term made of ``sorts``."""
+    """Return the shipped and the extra rules that can match a term made of ``sorts``.
+
+    An operator that has no weight weighs 1.
+    """
     shipped = (rule for rule in shipped_rules() if not wrapping or holds_when_wrapping(rule))
     instances = (
         instance_of(rule, sort)
@@ -46,7 +49,7 @@ def rulebook_for(
 
 def _may_gain(instance: Instance, weights: Mapping[Op, float]) -> bool:
     saved = _savings(instance)
-    gain = sum(weights[item] * count for item, count in saved if isinstance(item, Op))
+    gain = sum(weights.get(item, 1) * count for item, count in saved if isinstance(item, Op))
     return gain > 0 or any(count > 0 for item, count in saved if isinstance(item, Term))
 
 

@@ -10,6 +10,7 @@ from factfold.solver import draw
 
 from ..egraph.costs import Costs
 from ..egraph.explanations import replace_at
+from .census import Census
 from .guesses import Guesser
 from .prover_budget import ProverBudget
 from .safety import can_fail
@@ -36,16 +37,23 @@ class Shrinker:
     """Finds proved replacements in terms made of the variables of ``variants`` and the facts."""
 
     def __init__(
-        self, variants: Sequence[Term], prover: ProverBudget, costs: Costs, failures: int
+        self,
+        variants: Sequence[Term],
+        prover: ProverBudget,
+        costs: Costs,
+        census: Census,
+        failures: int,
     ) -> None:
         self._prover = prover
         self._costs = costs
         self._failures_left = failures
-        self._known = postorder(*variants, *prover.conditions)
+        self._census = census
+        conditions = prover.premises.about(variants)
+        self._known = postorder(*variants, *conditions)
         self._too_hard: set[Term] = set()
         self._refuted: set[tuple[Term, Term]] = set()
         with np.errstate(all="ignore"):
-            self._table = draw(variants, prover.conditions, prover.facts.samples)
+            self._table = draw(variants, conditions, prover.facts)
 
     def shrink(self, term: Term) -> tuple[Path, Replacement] | None:
         """Return the best replacement that is proved, unless too many guesses fail first."""
@@ -74,21 +82,22 @@ class Shrinker:
         return None
 
     def _agrees(self, site: _Site, values: Array) -> bool:
-        return not ((values != self._table[site.term]) & site.care).any()
+        differs = values != self._table[site.term]
+        return not np.count_nonzero(differs & site.care if site.conditions else differs)
 
     def _guesses(self, term: Term) -> Iterator[_Guess]:
         """Yield guesses from the root down, since a good one high up makes the others needless."""
         guesser = Guesser([*postorder(term), *self._known], self._table, self._costs)
         sites = self._sites(term)
         found = [guess for site in sites for guess in self._deletions(site)]
-        for site in sites:
+        for site in filter(self._may_have_other_forms, sites):
             price = self._costs(site.term)
             found.sort(key=lambda guess: -guess.gain)
             while found and found[0].gain >= price - 1:
                 yield found.pop(0)
             found += [
                 _Guess(price - self._costs(new), site, new)
-                for new in guesser.guesses(site.term, site.care)
+                for new in guesser.guesses(site.term, site.care, self._census(site.term))
             ]
         yield from sorted(found, key=lambda guess: -guess.gain)
 
@@ -106,6 +115,13 @@ class Shrinker:
                         conditions, care = (*conditions, condition), care & self._table[condition]
                     sites.append(_Site(arg, (*site.path, place), conditions, care, site))
         return sorted(sites, key=lambda site: -self._costs(site.term))
+
+    def _may_have_other_forms(self, site: _Site) -> bool:
+        """A linear sum has only the form that normalization found, unless names are tied."""
+        if self._census(site.term) or site.term.sort is Sort.BOOL:
+            return True
+        is_tied = (node.op in (Op.EQ, Op.NE) for node in postorder(*site.conditions))
+        return self._prover.premises.has_equality or any(is_tied)
 
     def _deletions(self, site: _Site) -> Iterator[_Guess]:
         """Put an operand for its operator, and look for the nearest site that does not notice."""

@@ -6,6 +6,7 @@ written, because the aim is the cheapest of the many shapes.
 
 from collections.abc import Sequence
 from math import gcd
+from operator import itemgetter
 from typing import TypeAlias
 
 from factfold.ir import RING_OPS, Op, Sort, Term, add, apply, const, scale
@@ -19,7 +20,9 @@ _Piece: TypeAlias = tuple[bool, Term]
 
 REMAINDERS = (Op.MOD, Op.FLOOR_MOD, Op.TRUNC_MOD)
 
+_CONST, _ADD, _SUB, _MUL = Op.CONST, Op.ADD, Op.SUB, Op.MUL  # Enum look-ups are slow.
 _MAX_WIDTH = 32  # A wider sum counts as one operand, which keeps long chains linear in time.
+_is_added = itemgetter(0)
 _FLIPPED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.EQ: Op.EQ, Op.NE: Op.NE}
 
 
@@ -46,22 +49,25 @@ def divide(total: Sum, divisor: int) -> Sum:
 
 
 class Sums:
-    """Reads terms of one type that does not wrap as sums, and writes sums as terms.
+    """Reads terms of one integer type as sums, and writes sums as terms.
 
-    Writing raises OverflowError if a constant does not fit the type.
+    Summands are written in the order of their ``ages``, to which new ones are added. Writing raises
+    OverflowError if a constant does not fit the type.
     """
 
-    def __init__(self, sort: Sort) -> None:
+    def __init__(self, sort: Sort, ages: dict[Term, int] | None = None) -> None:
         self.sort = sort
         self._read: dict[Term, Sum] = {}
-        self._ages: dict[Term, int] = {}
+        self._ages = {} if ages is None else ages
 
     def read(self, term: Term) -> Sum:
         """Return ``term`` as a sum. Read a deep term's operands first: this recurses."""
         total = self._read.get(term)
         if total is None:
-            total = self._open(term)
-            if len(total) > _MAX_WIDTH or any(abs(k) >> 128 for k in total.values()):
+            if term.op is _CONST:
+                return {None: term.payload} if term.payload else {}
+            total = self._open(term) if term.op in RING_OPS else {term: 1}
+            if len(total) > _MAX_WIDTH or sum(map(abs, total.values())) >> 128:
                 total = {term: 1}
             if term in total:
                 self._age(term)
@@ -69,13 +75,10 @@ class Sums:
         return total
 
     def _open(self, term: Term) -> Sum:
-        if term.op is Op.CONST:
-            return shift({}, term.payload)
-        if term.op not in RING_OPS:
-            return {term: 1}
-        left, right = map(self.read, term.args)
-        if term.op is not Op.MUL:
-            return add(left, right, 1 if term.op is Op.ADD else -1)
+        op = term.op
+        left, right = self.read(term.args[0]), self.read(term.args[1])
+        if op is not _MUL:
+            return add(left, right, 1 if op is _ADD else -1)
         if is_number(right):
             return scale(left, right.get(None, 0))
         if is_number(left):
@@ -91,6 +94,7 @@ class Sums:
         return self._ages.setdefault(term, len(self._ages))
 
     def number(self, value: int) -> Term:
+        value = self.sort.wrap(value) if self.sort.wraps else value
         if not self.sort.min <= value <= self.sort.max:
             raise OverflowError
         return const(value, self.sort)
@@ -98,8 +102,9 @@ class Sums:
     def write(self, total: Sum) -> Term:
         """Return ``total`` with one multiplication for each size of coefficient."""
         pieces, constant = self._pieces(total), total.get(None, 0)
-        if any(added for added, _ in pieces):
-            return self._offset(self._chain(pieces), constant)
+        for added, _ in pieces:
+            if added:
+                return self._offset(self._chain(pieces), constant)
         for place, (_, term) in enumerate(pieces):
             if not constant and term.op is Op.MUL and term.args[1].op is Op.CONST:
                 pieces[place] = True, term.args[0] * self.number(-term.args[1].payload)
@@ -126,7 +131,10 @@ class Sums:
 
     def _pieces(self, total: Sum) -> list[_Piece]:
         groups: dict[int | Term, list[_Piece]] = {}
-        for term in sorted((term for term in total if term is not None), key=self._age):
+        terms = [term for term in total if term is not None]
+        if len(terms) == 1 and abs(total[terms[0]]) == 1:
+            return [(total[terms[0]] > 0, terms[0])]
+        for term in sorted(terms, key=self._age):
             factor = abs(total[term])
             groups.setdefault(term if factor == 1 else factor, []).append((total[term] > 0, term))
         pieces = []
@@ -134,20 +142,20 @@ class Sums:
             if not isinstance(size, int):
                 pieces += members
                 continue
-            added = any(added for added, _ in members)
+            added = max(members, key=_is_added)[0]
             inner = self._chain(members if added else [(True, term) for _, term in members])
-            pieces.append((added, apply(Op.MUL, inner, self.number(size))))
+            pieces.append((added, apply(_MUL, inner, self.number(size))))
         return pieces
 
     def _offset(self, term: Term, amount: int) -> Term:
         if not amount:
             return term
-        return apply(Op.ADD if amount > 0 else Op.SUB, term, self.number(abs(amount)))
+        return apply(_ADD if amount > 0 else _SUB, term, self.number(abs(amount)))
 
     @staticmethod
     def _chain(pieces: Sequence[_Piece]) -> Term:
         """Add up pieces, of which at least one is added."""
-        (_, total), *rest = sorted(pieces, key=lambda piece: not piece[0])
+        (_, total), *rest = sorted(pieces, key=_is_added, reverse=True)
         for added, term in rest:
-            total = apply(Op.ADD if added else Op.SUB, total, term)
+            total = apply(_ADD if added else _SUB, total, term)
         return total

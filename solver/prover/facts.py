@@ -209,6 +209,11 @@ def is_confirmed(claim: Term, facts: Facts) -> bool:
     return scope.confirms(term)
 
 
+def notes_on(facts: Facts) -> dict[object, Any]:
+    """Return a place for work that depends on the facts alone. It lasts as their analysis does."""
+    return facts._scope.notes
+
+
 def with_facts(expr: TermLike, given: Given, wrapping: bool = False) -> tuple[Term, Facts]:
     """Read an expression with its facts, keeping what a ``Facts`` has already worked out."""
     if not isinstance(given, Facts):

@@ -1,16 +1,29 @@
 """Many quick questions about terms that share most of their subterms."""
 
-from factfold.ir import Op, Term, add, is_mistyped, scale, unseen
+from factfold.ir import (
+    RING_OPS,
+    Op,
+    SortError,
+    Term,
+    add,
+    is_mistyped,
+    lower_intrinsics,
+    postorder,
+    scale,
+    unseen,
+)
 
 from .elimination import shows
 from .facts import Facts, scope_in
 from .floats import as_integer
-from .forms import UNIT, Form, is_constant, shift
+from .forms import UNIT, Form, is_constant, shift, violated
+from .normal_form import SLACK
+from .readback import Readback, Writer
 from .results import Proof
 
 _MAX_NEW_ATOMS = 160  # Each case that the bounds tier opens copies the atoms.
 _MAX_FORMS = 4_000
-_EQ = Op.EQ
+_EQ, _NOT = Op.EQ, Op.NOT
 
 
 class IncrementalProver:
@@ -27,32 +40,64 @@ class IncrementalProver:
 
     def prove(self, claim: Term, *, patient: bool = True) -> Proof | None:
         """Return a proof, if one is found at once."""
-        if is_mistyped(claim):
+        if is_mistyped(lowered := lower_intrinsics(claim)):
             return None
         self._make_room()
-        known, given = self._normalizer.known, self._scope.terms
-        if claim.op is _EQ and not claim.args[0].sort.is_float:
-            gap = add(self._form(claim.args[0]), self._form(claim.args[1]), -1)
-            goals = [gap, scale(gap, -1)] if gap else []
-        else:
-            goals = [goal] if (goal := shift(self._form(claim), -1)) else []
-        if not goals:
-            return Proof(claim, given, "proved", "normal form", "its normal form is true")
-        if all(shows(known, goal, patient=patient) for goal in goals):
-            return Proof(claim, given, "proved", "bounds", "it follows from symbolic bounds")
-        return None
+        goals = self._goals(lowered)
+        if not all(self._shows(goal, patient) for goal in goals):
+            return None
+        if any(goals):
+            return Proof(
+                claim, self._scope.terms, "proved", "bounds", "it follows from symbolic bounds"
+            )
+        return Proof(claim, self._scope.terms, "proved", "normal form", "its normal form is true")
 
     def value(self, term: Term) -> int | None:
         """Return the term's value, if its normal form is a constant."""
         self._make_room()
-        form = self._form(term)
+        form = self._form(lower_intrinsics(term))
         return form.get(UNIT, 0) if is_constant(form) else None
+
+    def is_linear_in(self, term: Term, other: Term) -> bool:
+        """Tell whether the normal form of ``term`` has no atom that that of ``other`` lacks."""
+        self._make_room()
+        return self._form(term).keys() <= self._form(other).keys() | {UNIT}
+
+    def rewritten(self, term: Term, writer: Writer) -> Term | None:
+        """Return a term that is written from the normal form of ``term``. It is not yet proved."""
+        self._make_room()
+        sources = [n for n in postorder(term) if n.sort is term.sort and n.op not in RING_OPS]
+        try:
+            form = self._form(term)
+            return Readback(self._normalizer.known, self._form, sources, writer).term(form)
+        except (OverflowError, SortError):
+            return None
 
     def without_floats(self, node: Term) -> Term:
         """Return a cast or a comparison of floats in integers, if that is exact, or else it."""
         if self._scope.wrapping:
             return node
         return as_integer(node, lambda condition: self.prove(condition) is not None)
+
+    def _goals(self, claim: Term) -> list[Form]:
+        """Return forms that are all non-negative only where the claim holds."""
+        test = claim.args[0] if claim.op is _NOT else claim
+        if test.op in SLACK and test.op is not _EQ and not test.args[0].sort.is_float:
+            sign, offset = SLACK[test.op]
+            left, right = test.args[::sign]
+            slack = shift(add(self._form(right), self._form(left), -1), offset)
+            slack = slack if test is claim else violated(slack)
+            return [{} if self._normalizer.known.stated_span(slack)[0] >= 0 else slack]
+        if claim.op is _EQ and not claim.args[0].sort.is_float:
+            gap = add(self._form(claim.args[0]), self._form(claim.args[1]), -1)
+            return [gap, scale(gap, -1)] if gap else []
+        return [shift(self._form(claim), -1)]
+
+    def _shows(self, goal: Form, patient: bool) -> bool:
+        known = self._normalizer.known
+        if not known.bounds and known.leaves.keys() >= goal.keys() - {UNIT}:
+            return known.span(goal)[0] >= 0  # Independent names reach the ends of their intervals.
+        return shows(known, goal, patient=patient)
 
     def _make_room(self) -> None:
         normalizer = self._normalizer

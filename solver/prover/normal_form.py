@@ -23,7 +23,7 @@ _WINNER_STEPS = 600
 _CONST, _VAR, _ADD, _SUB, _MUL, _DIV = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL, Op.DIV
 _MIN, _MAX, _INT32, _INT64 = Op.MIN, Op.MAX, Sort.INT32, Sort.INT64
 _NEGATED = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
-_SLACK = {Op.LT: (1, -1), Op.LE: (1, 0), Op.GT: (-1, -1), Op.GE: (-1, 0), Op.EQ: (1, 0)}
+SLACK = {Op.LT: (1, -1), Op.LE: (1, 0), Op.GT: (-1, -1), Op.GE: (-1, 0), Op.EQ: (1, 0)}
 """``a op b`` holds where ``sign*(b - a) + offset`` is non-negative."""
 
 
@@ -45,10 +45,10 @@ class Normalizer(Algebra):
         self._shown.clear()
         test = fact.args[0] if fact.op is Op.NOT else fact
         op = test.op if test is fact else _NEGATED.get(test.op)
-        if op not in _SLACK or test.args[0].sort.is_float:
+        if op not in SLACK or test.args[0].sort.is_float:
             known.learn(truth := shift(self.read(postorder(fact)), -1))
             return [truth]
-        sign, offset = _SLACK[op]
+        sign, offset = SLACK[op]
         self.read(postorder(*test.args))
         left, right = test.args[::sign]
         slack = shift(add(self.forms[right], self.forms[left], -1), offset)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from factfold.ir import (
     DIVISIONS,
@@ -80,6 +81,7 @@ class Scope:
         self.parent = parent
         self._added = tuple(map(_provable, terms[len(parent.terms) if parent else 0 :]))
         self.facts: tuple[Term, ...] = (parent.facts if parent else ()) + self._added
+        self.notes: dict[object, Any] = {}
         self._consistency: dict[float, tuple[bool, Point | None]] = {}
 
     def extended(self, more: Sequence[Term]) -> Scope:

@@ -2,29 +2,35 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 
 from factfold.ir import (
     COMPARISONS,
+    INDEX_SORTS,
     Array,
     BoxBounds,
     Op,
     Scalar,
+    Sort,
     Term,
     as_vector,
     estimate,
     postorder,
+    unseen,
 )
 
-from .values import Point
+from .values import COUNT, Point, usual_column
 
 _COUNT = 256
-_ROUNDS = 4
+_ROUNDS = 2
 _LARGEST = 1 << 24  # Points further out would overflow the hashes of guesses.
 _STRIDE = 48
+_BOTH = np.arange(2 * _COUNT)
+_TURNING = COMPARISONS | {Op.MIN, Op.MAX}
+_CONST, _CALL = Op.CONST, Op.CALL  # Enum look-ups are slow.
 
 
 @cache
@@ -35,6 +41,11 @@ def _draws(seed: int) -> Array:
     )
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     return np.asarray((mixed ^ (mixed >> np.uint64(27))) >> np.uint64(40), np.int64)
+
+
+@lru_cache(maxsize=512)
+def _repeated(constant: Term, count: int) -> Array:
+    return as_vector([constant.payload], constant.sort).repeat(count)
 
 
 class SampleTable:
@@ -48,21 +59,33 @@ class SampleTable:
     def __getitem__(self, term: Term) -> Array:
         values = self._values
         if term not in values:
-            self.compute(postorder(term))
+            self.compute(unseen(term, values))
         return values[term]
 
-    def compute(self, nodes: Sequence[Term]) -> None:
+    def compute(self, nodes: Sequence[Term]) -> Mapping[Term, Array]:
+        """Estimate nodes that come after their operands, and return all that is known so far."""
         values = self._values
         for node in nodes:
             if node in values:
                 continue
-            if node.op is Op.CONST:
-                values[node] = as_vector([node.payload], node.sort).repeat(len(self.salts))
+            args = node.args
+            if len(args) == 2 and node.op is not _CALL:
+                values[node] = estimate(node, (values[args[0]], values[args[1]]))
+            elif node.op is _CONST:
+                values[node] = _repeated(node, len(self.salts))
             else:
-                values[node] = self.operate(node, [values[arg] for arg in node.args])
+                values[node] = self.operate(node, [values[arg] for arg in args])
+        return values
+
+    def satisfied(self, conditions: Sequence[Term]) -> Array:
+        """Tell at which points all the conditions hold."""
+        kept = np.ones(len(self.salts), np.bool_)
+        for condition in conditions:
+            kept &= self[condition]
+        return kept
 
     def operate(self, node: Term, operands: Sequence[Array]) -> Array:
-        if node.op is not Op.CALL:
+        if node.op is not _CALL:
             return estimate(node, operands)
         mixed = self.salts + sum(node.payload.encode())
         for operand in operands:
@@ -110,67 +133,66 @@ def uniform_points(
     return kept[:count]
 
 
-def draw(
-    terms: Sequence[Term], conditions: Sequence[Term], seeds: Callable[..., list[Point]]
-) -> SampleTable:
-    """Return points that satisfy ``conditions``, many of them where a choice or a fact turns.
+@cache
+def usual_vector(sort: Sort, position: int) -> Array:
+    """Values for the variable at that position: most are small, and few beyond a thousand."""
+    if sort not in INDEX_SORTS:
+        chosen = _draws(2 * position + 64) % COUNT
+        return np.asarray(as_vector(usual_column(sort, position), sort)[chosen])
+    reach = 2 << _draws(2 * position + 64) % 23 // 2 % 11
+    return np.asarray(_draws(2 * position + 65) % (2 * reach + 1) - reach)
 
-    The points of ``seeds``, which is ``Facts.samples``, are moved there one variable at a time.
-    """
-    nodes = postorder(*conditions, *terms)
-    variables = [node for node in nodes if node.op is Op.VAR]
-    points = seeds(*variables, count=32)
+
+def table_of(columns: dict[Term, Array]) -> SampleTable:
+    """Return a table of the usual length, in which shorter columns repeat."""
+    repeated = {v: c if len(c) == _COUNT else np.resize(c, _COUNT) for v, c in columns.items()}
+    return SampleTable(repeated, _draws(1))
+
+
+def table_at(variables: Sequence[Term], points: Sequence[Point]) -> SampleTable:
+    """Return a table in which the points repeat, or an empty one if there is none."""
     near = [p for p in points if all(type(v) is not int or abs(v) < _LARGEST for v in p.values())]
-    points = near or points
-    columns = {v: as_vector([point[v.payload] for point in points], v.sort) for v in variables}
-    table = SampleTable(columns, np.arange(len(points)))
-    if not points:
-        return table
-    table = SampleTable(table.rows(np.arange(_COUNT) % len(points)).variables, _draws(1))
-    movable = [v for v in variables if v.sort.is_signed and not v.sort.wraps]
-    turns = [
-        node.args
-        for node in nodes
-        if (node.op in COMPARISONS or node.op in (Op.MIN, Op.MAX)) and node.args[0].sort.is_int
-    ]
-    for number in range(_ROUNDS if movable else 0):
-        moved = _stepped(table, nodes, movable, turns, 2 + 4 * number)
-        kept = _satisfied(moved, conditions)
-        columns = {v: np.where(kept, moved.variables[v], c) for v, c in table.variables.items()}
-        table = SampleTable(columns, table.salts)
-    return table.rows(_satisfied(table, conditions))
+    columns = {v: as_vector([p[v.payload] for p in near or points], v.sort) for v in variables}
+    return table_of(columns) if points else SampleTable(columns, np.arange(0))
 
 
-def _satisfied(table: SampleTable, conditions: Sequence[Term]) -> Array:
-    kept = np.ones(len(table.salts), np.bool_)
-    for condition in conditions:
-        kept &= table[condition]
-    return kept
-
-
-def _stepped(
-    table: SampleTable,
-    nodes: Sequence[Term],
-    movable: Sequence[Term],
-    turns: Sequence[tuple[Term, ...]],
-    seed: int,
+def near_turns(
+    table: SampleTable, nodes: Sequence[Term], conditions: Sequence[Term]
 ) -> SampleTable:
-    """At each point, move one variable by Newton's step towards one turn, or else at random."""
-    which = _draws(seed) % len(movable)
+    """Move many of the points to where a choice or a comparison among ``nodes`` turns.
 
-    def moved(steps: Array | np.int64) -> SampleTable:
-        changed = {v: table.variables[v] + steps * (which == i) for i, v in enumerate(movable)}
-        return SampleTable(table.variables | changed, table.salts)
+    The ``conditions`` hold at the points, before and after.
+    """
+    movable = [v for v in table.variables if v.sort in INDEX_SORTS]
+    turns = [node.args for node in nodes if node.op in _TURNING and node.args[0].sort.is_int]
+    if not movable or not turns or len(table.salts) != _COUNT:
+        return table
+    sides = [side for turn in turns for side in turn]
+    needed, checked = postorder(*sides), postorder(*conditions)
+    points, salts = np.array([table.variables[v] for v in movable]), np.tile(table.salts, 2)
+    others = {v: np.tile(c, 2) for v, c in table.variables.items() if v.sort not in INDEX_SORTS}
+    for number in range(_ROUNDS):
+        # At each point one variable takes Newton's step towards one turn, or else a random one.
+        which, turn, steps, slack = _round(number, len(movable), len(turns))
+        both = np.concatenate([points, points + which * _STRIDE], axis=1)
+        values = SampleTable(others | dict(zip(movable, both, strict=True)), salts).compute(needed)
+        matrix = np.array([values[side] for side in sides])
+        gaps = matrix[turn, _BOTH] - matrix[turn + 1, _BOTH]
+        rise = gaps[_COUNT:] - gaps[:_COUNT]
+        newton = gaps[:_COUNT] * -_STRIDE // (rise + (rise == 0)) + slack
+        moved = points + which * np.where((rise != 0) & (abs(newton) < _LARGEST), newton, steps)
+        if conditions:
+            there = SampleTable(table.variables | dict(zip(movable, moved, strict=True)), _draws(1))
+            there.compute(checked)
+            moved = np.where(there.satisfied(conditions), moved, points)
+        points = moved
+    return SampleTable(table.variables | dict(zip(movable, points, strict=True)), table.salts)
 
+
+@lru_cache(maxsize=256)
+def _round(number: int, variables: int, turns: int) -> tuple[Array, Array, Array, Array]:
+    seed = 2 + 4 * number
+    which = np.arange(variables)[:, None] == _draws(seed) % variables
     steps = (_draws(seed + 1) % 33 - 16) >> (_draws(seed + 2) % 4)
-    if turns:
-        chosen, rows = _draws(seed + 3) % len(turns), np.arange(_COUNT)
-        gaps = []
-        for there in (table, moved(np.int64(_STRIDE))):
-            there.compute(nodes)
-            gaps.append(np.stack([there[a] - there[b] for a, b in turns])[chosen, rows])
-        rise = gaps[1] - gaps[0]
-        newton = -gaps[0] * _STRIDE // np.where(rise == 0, 1, rise)
-        newton += steps % 3 - 1 + (steps > 8) * steps
-        steps = np.where((rise != 0) & (np.abs(newton) < _LARGEST), newton, steps)
-    return moved(steps)
+    turn = np.tile(_draws(seed + 3) % turns * 2, 2)
+    return which, turn, steps, steps % 3 - 1 + (steps > 8) * steps
