@@ -16,6 +16,7 @@ from factfold.ir import (
     exact_quotient,
     known,
     minus,
+    plus,
     product,
     quotient,
     times,
@@ -44,6 +45,9 @@ class Split(NamedTuple):
         """Return a tile's start and length along ``extent``, given the seed's inner boundaries."""
         start = minus(boundaries[index - 1], -self.shift) if index else as_size(0)
         end = minus(boundaries[index], -self.shift) if index < len(boundaries) else self.extent
+        if known(self.extent) is None and index == len(boundaries):
+            # As a sum it is plainly not negative, which a difference is not.
+            return start, plus(boundaries[0], self.extent % (index + 1))
         return start, minus(end, start)
 
     def tile_shape(self, shape: Sequence[Term], length: Term) -> tuple[Term, ...]:

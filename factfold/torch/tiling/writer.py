@@ -4,31 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import Any
 
 from factfold.ir import (
+    Annotation,
     Attributes,
+    Declaration,
     Graph,
     Node,
+    Op,
+    Size,
     TensorType,
     Term,
     Trait,
     Value,
     as_attributes,
+    as_size,
     known,
+    opaque_operator,
     plus,
+    postorder,
+    product,
     same_size,
     same_strides,
     times,
+    with_extent,
 )
 from factfold.rewrite import TileWriter
 
-from ..arguments import NOTES
+from ..arguments import NOTES, find_target, with_call_text
 from ..aten import shares_storage
 from ..tensors import axis_order, packed, placement, tensor_type_of
 from .decompositions import decompose
 
+_VIEW = Annotation.parse("(Tensor(a0)) -> Tensor(a0)")
 _PRODUCTS = {"mm": "addmm_", "addmm": "addmm_", "bmm": "baddbmm_", "baddbmm": "baddbmm_"}
 _SCATTERS = {
     "index_add": "index_add_",
@@ -46,7 +55,7 @@ class AtenWriter(TileWriter):
         return decompose(graph)
 
     def make(self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Node:
-        written, like = self.written, self.written.like
+        written = self.written
         stated = as_attributes({key: e for key, e in attributes.items() if key not in NOTES})
         call = operator, repr(stated), tuple(map(list(inputs).index, inputs))
         kinds = [tensor_type_of(value) for value in inputs]
@@ -58,15 +67,13 @@ class AtenWriter(TileWriter):
         node = written.described.get(loose) or written.described.get(exact)
         if node is None:
             node = written.editor.make(operator, inputs, stated, name="?")
-            written.described[exact if node.written or shares_storage(node) else loose] = node
-        return replace(
-            node,
-            inputs=tuple(inputs),
-            attributes=Attributes({**node.attributes, "module": like.attributes.get("module", "")}),
-            links=like.links,
-            priority=like.priority,
-            device=like.device,
-        )
+            is_fresh = not (node.written or shares_storage(node))
+            node = replace(node, outputs=tuple(map(_plain, node.outputs))) if is_fresh else node
+            written.described[loose if is_fresh else exact] = node
+        return self._on_behalf(node, inputs)
+
+    def place(self, node: Node, suffix: str = "") -> tuple[Value, ...]:
+        return super().place(node, _family(node) if suffix == node.operator.name else suffix)
 
     def tile(
         self, node: Node, inputs: Sequence[Value], changes: Mapping[str, Any]
@@ -98,15 +105,20 @@ class AtenWriter(TileWriter):
         return range(len(kind.shape)) if kind.is_contiguous else axis_order(kind)
 
     def narrow(self, x: Value, dim: int, start: Term, length: Term) -> Value:
-        return self.call("aten.slice.Tensor", x, dim=dim, start=start, end=plus(start, length))
+        strides, shape = placement(tensor_type_of(x))[0], with_extent(x.shape, dim, length)
+        span = {"dim": dim, "start": start, "end": plus(start, length)}
+        return self._view("aten.slice.Tensor", x, span, shape, strides, times(start, strides[dim]))
 
     def reshape(self, x: Value, shape: Sequence[Term]) -> Value:
-        # PyTorch takes it on trust that symbolic strides allow a view.
-        x = x if _can_view(tensor_type_of(x), shape) else self.contiguous(x)
-        return self.call("aten.view.default", x, size=tuple(shape))
+        if (strides := _strides_as(tensor_type_of(x), shape)) is None:
+            x, strides = self.contiguous(x), [product(shape[n + 1 :]) for n in range(len(shape))]
+        return self._view("aten.view.default", x, {"size": tuple(shape)}, shape, strides)
 
     def permute(self, x: Value, order: Sequence[int]) -> Value:
-        return self.call("aten.permute.default", x, dims=tuple(order))
+        shape, strides = (
+            [of[dim] for dim in order] for of in (x.shape, placement(tensor_type_of(x))[0])
+        )
+        return self._view("aten.permute.default", x, {"dims": tuple(order)}, shape, strides)
 
     def contiguous(self, x: Value) -> Value:
         if tensor_type_of(x).is_contiguous:
@@ -137,6 +149,36 @@ class AtenWriter(TileWriter):
     def divide(self, total: Value, count: Term) -> Value:
         return self.call("aten.div_.Scalar", total, other=count)
 
+    def _view(
+        self,
+        operator: str,
+        x: Value,
+        arguments: Mapping[str, Any],
+        shape: Sequence[Term],
+        strides: Sequence[Term],
+        skipped: Size = 0,
+    ) -> Value:
+        """PyTorch would work the layout out slowly, and takes symbolic strides on trust."""
+        _, offset, storage = placement(whole := tensor_type_of(x))
+        kind = TensorType(x.dtype, shape, strides, plus(offset, skipped), storage, whole.device)
+        is_broadcast = any(known(stride) == 0 for stride in strides)
+        traits = frozenset([Trait.LIBRARY, Trait.VIEW, *[Trait.BROADCAST] * is_broadcast])
+        declared = Declaration(operator, _VIEW, False, False, True, traits)
+        attributes = with_call_text(find_target(operator), 1, as_attributes(arguments))
+        node = Node("?", opaque_operator(declared), (x,), (Value("?", kind),), attributes)
+        return self.place(self._on_behalf(node, [x]), operator)[0]
+
+    def _on_behalf(self, node: Node, inputs: Sequence[Value]) -> Node:
+        like = self.written.like
+        return replace(
+            node,
+            inputs=tuple(inputs),
+            attributes=Attributes({**node.attributes, "module": like.attributes.get("module", "")}),
+            links=like.links,
+            priority=like.priority,
+            device=like.device,
+        )
+
     def _without_gaps(self, tile: Value, whole: Value) -> Value:
         """Lay a tile out as the whole was, if that had no gaps."""
         kind, order = tensor_type_of(whole), tuple(self.memory_order(whole))
@@ -149,17 +191,28 @@ class AtenWriter(TileWriter):
         return self.permute(self.contiguous(self.permute(tile, order)), inverse)
 
 
-def _can_view(kind: TensorType, shape: Sequence[Term]) -> bool:
-    """Whether a new dimension begins wherever the elements stop being evenly spaced."""
-    starts = list(accumulate(shape, times))
-    dims = [
-        pair for pair in zip(kind.shape, placement(kind)[0], strict=True) if known(pair[0]) != 1
-    ]
-    counts = accumulate((extent for extent, _ in dims), times)
-    return all(
-        same_size(stride, times(*inner)) or any(same_size(count, start) for start in starts)
-        for ((_, stride), inner), count in zip(pairwise(dims), counts, strict=False)
-    )
+def _plain(result: Value) -> Value:
+    """No tile is empty, so a stride needs no ``max(1, extent)``, which would hide a dense layout."""
+    kind = tensor_type_of(result)
+    is_guarded = any(term.op is Op.MAX for term in postorder(*placement(kind)[0]))
+    return replace(result, type=packed(kind)) if is_guarded else result
+
+
+def _strides_as(kind: TensorType, shape: Sequence[Term]) -> list[Term] | None:
+    """The strides of a view in another shape; None if a dimension would span uneven steps."""
+    runs: list[tuple[Term, Term]] = []  # Of evenly spaced elements, innermost first: count, stride.
+    for extent, stride in reversed(list(zip(kind.shape, placement(kind)[0], strict=True))):
+        if runs and same_size(stride, times(*runs[-1])):
+            runs[-1] = times(runs[-1][0], extent), runs[-1][1]
+        elif known(extent) != 1:
+            runs.append((extent, stride))
+    strides, count = [], as_size(1)
+    for extent in reversed(shape):
+        if len(runs) > 1 and known(extent) != 1 and same_size(count, runs[0][0]):
+            runs, count = runs[1:], as_size(1)
+        strides.append(times(count, runs[0][1] if runs else 1))
+        count = times(count, extent)
+    return strides[::-1] if len(runs) < 2 else None
 
 
 def _family(node: Node) -> str:
