@@ -17,6 +17,7 @@ from .passes.pipeline import as_passes, assuming, default_passes, optimize
 from .passes.rematerialize import apply_plan
 from .passes.rewritten import Change, Pass, Rewritten
 from .passes.simplify import simplify_graph
+from .passes.tensor_rules.dialects import Dialect, register_dialect
 from .passes.tile import tile
 from .rules.files import RuleEntry, load_rules, read_entries
 from .rules.rule import Rule, RuleError, RuleSet, parse_rules

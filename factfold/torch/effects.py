@@ -90,8 +90,15 @@ def _attention_backward(grad: Any, query: Any, key: Any, value: Any, *_: Any, **
     return 2 * prod(grad.shape[:-1]) * key.shape[-2] * (3 * query.shape[-1] + 2 * value.shape[-1])
 
 
+def _product(first: Any, second: Any, *_: Any, out_val: Any, **__: Any) -> Any:
+    """As PyTorch counts what it decomposes into: a product with a vector is not counted."""
+    return 2 * prod(out_val.shape) * first.shape[-1] if second.ndim > 1 else 0
+
+
 # PyTorch's own table lacks these.
 _FORMULAS: dict[Any, Any] = {
+    aten.matmul: _product,
+    aten.linear: _product,
     aten.addmm_: flop_registry[aten.addmm],
     aten.baddbmm_: flop_registry[aten.baddbmm],
     aten._scaled_dot_product_flash_attention_for_cpu: _attention,

@@ -71,7 +71,7 @@ _IN_PYTORCH: dict[str, Callable[..., Any]] = {
     "or": _elementwise(operator.or_),
     "not": operator.invert,
     "where": lambda condition, *choices: torch.where(condition.bool(), *choices),
-    "copy": torch.clone,
+    "copy": partial(torch.clone, memory_format=torch.contiguous_format),
     "cast": lambda x, dtype: x.to(torch_dtype(dtype), copy=True),
     "copy_": lambda x, source=None, right=None: (
         x.fill_(right) if source is None else x.copy_(source)

@@ -19,7 +19,7 @@ from .axes import (
     with_extent,
 )
 from .builder import GraphBuilder
-from .definitions import define, reduced_axes, size_conditions, stretched
+from .definitions import define, has_definition, reduced_axes, size_conditions, stretched
 from .drafting import Names
 from .editor import GraphEditor
 from .elements import SymbolicTensor, index_variable
@@ -57,7 +57,7 @@ from .sizes import (
     times,
     total,
 )
-from .symbols import change_type, symbols_in
+from .symbols import change_terms, change_type, symbols_in, terms_in
 from .types import (
     ListType,
     ObjectType,
@@ -69,5 +69,6 @@ from .types import (
     same_shape,
     same_strides,
     tensor_type,
+    terms_of_type,
 )
 from .validation import check_graph, global_facts, read_facts, with_facts

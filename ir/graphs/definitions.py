@@ -44,6 +44,10 @@ def define(node: Node, operands: Sequence[SymbolicTensor]) -> list[SymbolicTenso
     return [SymbolicTensor(kind, partial(element, n)) for n, kind in enumerate(kinds)]
 
 
+def has_definition(node: Node) -> bool:
+    return _definition_of(node) is not None
+
+
 def size_conditions(node: Node) -> list[Term]:
     """Return what the sizes must satisfy for a node's definition to hold and for it to run."""
     if _definition_of(node) is None:

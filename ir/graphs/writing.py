@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..terms import Term
+from ..terms import Term, to_sympy
 from .annotations import Alias, Annotation
 from .errors import GraphError
 from .inference import Inferred, infer_node
 from .nodes import Block, Node, Value
 from .operators import Operator, Trait
-from .sizes import ZERO, known, size_text
+from .sizes import ZERO, known, minus, size, size_text
 from .types import ListType, ScalarType, TensorType, TupleType, ValueType, map_tensors, tensor_type
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def as_version_1(graph: Graph) -> Graph:
     """Return an imported graph as format version 1 had it, for the plans that were saved then.
 
     There a library's node listed each input once, and kept its arguments only as the text ``call``.
+    The cost of ``linear`` and ``matmul`` left out their FLOPs.
     """
     if not any(node.has(Trait.LIBRARY) for node in graph.nodes):
         return graph
@@ -77,7 +78,17 @@ def _node_as_version_1(node: Node) -> Node:
         inputs=tuple(inputs),
         outputs=outputs,
         attributes={"call": call, "module": node.attributes["module"]},
+        cost=_cost_in_version_1(node),
     )
+
+
+def _cost_in_version_1(node: Node) -> Term:
+    flops = node.attributes.get("flops")
+    if flops is None or not node.operator.name.startswith(("aten.linear.", "aten.matmul.")):
+        return node.cost
+    if known(node.cost) is not None:
+        return minus(node.cost, flops)
+    return size(to_sympy(node.cost) - to_sympy(size(flops)))  # Spelled as an import spells it.
 
 
 def _without_empty(**fields: Any) -> dict[str, Any]:

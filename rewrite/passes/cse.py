@@ -23,7 +23,7 @@ from factfold.solver import AliasDb
 from .rewritten import Change, Rewritten
 
 # These attributes of a library's node describe it, and do not change what it computes.
-_NOTES = ("call", "module", "flops")
+LIBRARY_NOTES = ("call", "module", "flops")
 
 
 def merge_equal(graph: Graph, given: Given = ()) -> Rewritten:
@@ -135,7 +135,7 @@ class _Merger:
         stated = sorted(node.attributes)
         if node.operator.opaque:
             stated = (
-                [key for key in stated if key not in _NOTES]
+                [key for key in stated if key not in LIBRARY_NOTES]
                 if node.has(Trait.LIBRARY)
                 else ["call"]
             )
@@ -143,7 +143,7 @@ class _Merger:
             node.operator,
             node.device,
             tuple(sorted(inputs) if node.has(Trait.COMMUTATIVE) else inputs),
-            tuple((key, _exactly(node.attributes[key])) for key in stated),
+            tuple((key, exact_key(node.attributes[key])) for key in stated),
             tuple((self._current(value).name, need) for value, need in node.links),
             tuple(value.type for value in node.outputs),
         )
@@ -189,10 +189,10 @@ def _is_identity(node: Node) -> bool:
     return bool(is_copy) and same_layout(source.type, result.type)
 
 
-def _exactly(entry: Any) -> Hashable:
+def exact_key(entry: Any) -> Hashable:
     """A key that keeps apart all that is not the same, such as 1 and 1.0, or 0.0 and -0.0."""
     if isinstance(entry, tuple):
-        return tuple(map(_exactly, entry))
+        return tuple(map(exact_key, entry))
     if isinstance(entry, int | float | str | None):
         return repr(entry)
     if not isinstance(entry, Term) and hasattr(entry, "tobytes"):

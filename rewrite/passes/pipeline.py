@@ -1,6 +1,7 @@
 """The pipeline: a list of passes, run in order."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from factfold.ir import (
     Given,
@@ -12,12 +13,15 @@ from factfold.ir import (
     free_variables,
     with_facts,
 )
+from factfold.solver import Limits
 
+from ..tensors.rule import TensorRule
 from .cse import merge_equal
 from .dce import remove_dead_code
 from .functionalize import remove_mutation
 from .rewritten import Pass, Rewritten
 from .simplify import simplify_graph
+from .tensor_rules.api import Optimizer, as_tensor_rules
 
 
 def default_passes() -> list[Pass]:
@@ -28,11 +32,26 @@ def default_passes() -> list[Pass]:
     return [simplify_graph, remove_mutation, merge_equal, remove_dead_code]
 
 
-def optimize(graph: Graph, given: Given = (), *, passes: Iterable[Pass] | None = None) -> Rewritten:
-    """Run ``passes`` in order, by default those of ``default_passes``.
+def optimize(
+    graph: Graph,
+    given: Given = (),
+    *,
+    passes: Iterable[Pass] | None = None,
+    rules: TensorRule | Iterable[TensorRule] = (),
+    real_algebra: bool = False,
+    specialize: bool = False,
+    time_limit: float | None = None,
+) -> Rewritten:
+    """Run ``passes`` in order, by default those of ``default_passes``, and then apply ``rules``.
 
     A pass takes a graph and returns a graph or a ``Rewritten``. ``given`` joins the facts of the
     new graph, so a run that breaks it is refused.
+
+    ``rules``, such as ``tensor_rules()``, are proved and then saturate an e-graph, from which the
+    graph of least modelled cost is extracted. Those that hold only of real numbers apply to floats
+    only with ``real_algebra``. The result is no dearer at any size that leaves no tensor empty.
+    With ``specialize``, its ``specializations`` hold graphs that are cheaper at some sizes only.
+    After ``time_limit`` seconds the rules stop, and the best so far is extracted.
 
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
@@ -40,11 +59,23 @@ def optimize(graph: Graph, given: Given = (), *, passes: Iterable[Pass] | None =
     >>> optimize(b.build(x.exp() + x.exp()), given=["n >= 16"]).graph.nodes
     (x: float32[n] = input(), exp: float32[n] = exp(x), add: float32[n] = add(exp, exp))
     """
+    limits, checked = Limits.start(time_limit), as_tensor_rules(rules)
     result = Rewritten(assuming(graph, given))
     for rewrite in default_passes() if passes is None else as_passes(passes):
         before, result = result.graph, result.then(rewrite)
         _check_outputs(before, result.graph, getattr(rewrite, "__name__", repr(rewrite)))
-    return result
+    if not checked and not specialize:
+        return result
+    optimizer = Optimizer(result.graph, checked, real_algebra, limits)
+
+    def finished(rewritten: Rewritten) -> Rewritten:
+        is_tidied = passes is None and rewritten.changes
+        return rewritten.then(remove_dead_code) if is_tidied else rewritten
+
+    result = result.then(lambda _: finished(optimizer.best()))
+    return replace(
+        result, specializations=optimizer.specializations(finished) if specialize else None
+    )
 
 
 def as_passes(passes: Iterable[Pass]) -> tuple[Pass, ...]:

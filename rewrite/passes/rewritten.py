@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from factfold.ir import Displayable, Graph, UsageError, Value, ValueRef
+from factfold.ir import Branching, Displayable, Graph, UsageError, Value, ValueRef
 
 Pass: TypeAlias = "Callable[[Graph], Rewritten | Graph]"
 
@@ -27,12 +27,14 @@ class Rewritten(Displayable):
     """A new graph with the same outputs, in the same positions, and the same effects.
 
     ``replacements`` names the value that stands for each replaced one. All others kept their names,
-    or were removed.
+    or were removed. ``specializations`` is what ``optimize(..., specialize=True)`` adds: a tree
+    whose ``dispatch(sizes)`` gives the graph for those sizes.
     """
 
     graph: Graph
     changes: tuple[Change, ...] = ()
     replacements: Mapping[str, str] = field(default_factory=dict)
+    specializations: Branching[Graph] | None = None
 
     def value(self, old: ValueRef) -> Value:
         """The value of the new graph that stands for one of the original."""

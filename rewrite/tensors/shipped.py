@@ -34,6 +34,10 @@ def tensor_rules() -> tuple[TensorRule, ...]:
     return tuple(rule for group in groups for rule in group())
 
 
+def is_shipped(rule: TensorRule) -> bool:
+    return bool(tensor_rules.cache_info().currsize) and rule in tensor_rules()
+
+
 def _shape(rank: int, stem: str = "n") -> list[Size]:
     return [f"{stem}{axis}" for axis in range(rank)]
 

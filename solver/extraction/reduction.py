@@ -35,7 +35,7 @@ def reduce(graph: AndOrGraph, limits: Limits) -> Reduced:
         forced = [eclass for eclass, bit in bits.items() if always & bit]
         kept = (n for eclass in graph.members for n in _best(graph, eclass, bits, needs))
         count, graph = len(graph.nodes), useful(graph.keeping(kept))
-        if len(graph.nodes) > 0.99 * count:
+        if len(graph.nodes) >= 0.99 * count:
             break
     return Reduced(graph, free, forced)
 

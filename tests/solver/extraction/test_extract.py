@@ -42,7 +42,7 @@ def cheapest_by_enumeration(egraph):
 @settings(max_examples=120)
 @given(
     st.integers(0, 10**6),
-    st.sampled_from([[1], [0, 1, 2, 7], [0.1, 1 / 3, 2.5e-4, 1e12], [-2, 0, 1, 3]]),
+    st.sampled_from([[1], [0], [0, 0, 1], [0, 1, 2, 7], [0.1, 1 / 3, 2.5e-4, 1e12], [-2, 0, 1, 3]]),
     st.sampled_from([None, None, 0, 60]),
 )
 def test_the_cost_and_the_bound_agree_with_enumeration(seed, costs, work):
