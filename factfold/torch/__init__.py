@@ -3,7 +3,7 @@
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("torch") is None:
-    raise ImportError("factfold.torch needs PyTorch 2.13: pip install torch==2.13.0")
+    raise ImportError("factfold.torch needs PyTorch 2.13 or 2.14: pip install torch==2.13.0")
 
 from . import definitions as _definitions  # noqa: F401 (it lets tensor rules match ATen)
 from . import notebook as _notebook  # noqa: F401 (it registers its pages)

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from factfold.solver import Frontier
 
 from .capture import Capture
+from .devices import kernel_settings
 from .executable import Executable
 from .frontend import Captured, Choice
-from .measuring import kernel_settings
 from .outputs import OutputNames, as_output_names
 from .planning import Options, measured_step, plan_frontier, plan_step
 from .report import describe_plan
+from .reuse import SchedulePool
 from .tiling.tiler import step_in
 
 
@@ -27,12 +29,16 @@ class ShapeByShape:
         return as_output_names(self.options.outputs)
 
     def __call__(self, capture: Capture) -> Callable[[Sequence[Any]], Choice]:
-        chosen: dict[object, Choice] = {}
+        options, chosen = self.options, dict[object, Choice]()
+        pool = cache(lambda updates: SchedulePool.of(capture, options, updates))
 
         def choose(inputs: Sequence[Any]) -> Choice:
-            key = capture.sizes(inputs), kernel_settings(), self.options.updates(capture, inputs)
-            if key not in chosen:
-                chosen[key] = self._plan_alone(capture, inputs)
+            updates = options.updates(capture, inputs)
+            if (key := (capture.sizes(inputs), kernel_settings(), updates)) not in chosen:
+                shared = pool(updates)
+                chosen[key] = (shared and shared.choose(inputs)) or self._plan_alone(
+                    capture, inputs
+                )
             return chosen[key]
 
         return choose

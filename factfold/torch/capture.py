@@ -133,7 +133,7 @@ class Capture:
         """Import the trace, run the user's passes on it, and prepare it for rematerialization."""
         trace, count = self.trace, len(self.trace.input_names)
         graph, inputs, returned = read_fx(trace.graph, resolve, facts)
-        _refuse_subgraphs(graph)
+        _refuse_unplannable(graph)
         # A step gets its sizes from the caller, and needs no input in order to know them.
         graph = replace(graph, name="step", nodes=tuple(replace(n, links=()) for n in graph.nodes))
         results = sum(isinstance(x, Value) for x in returned[: trace.result_count])
@@ -183,8 +183,14 @@ def _names(entries: Iterable[Any]) -> list[str]:
     return list(dict.fromkeys(entry.name for entry in entries if isinstance(entry, Value)))
 
 
-def _refuse_subgraphs(graph: Graph) -> None:
+def _refuse_unplannable(graph: Graph) -> None:
     for node in graph.nodes:
+        if node.operator.name.partition(".")[0].endswith(("c10d", "c10d_functional")):
+            raise CaptureError(
+                f"{node.operator.name} in {node.attributes['module'] or 'the module'} communicates "
+                "with other processes, so it cannot be measured or rematerialized alone: move it "
+                "out of the module"
+            )
         args = arguments_of(node).args if "args" in node.attributes else ()
         if any(isinstance(argument, fx.GraphModule) for argument in args):
             raise CaptureError(

@@ -1,15 +1,28 @@
 """Turning a planned graph and its schedule into Python code for the forward and backward pass."""
 
+from __future__ import annotations
+
 import copy
 import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import sympy
 import torch
 
-from factfold.ir import Node, Term, Trait, Value, compile_terms, last_uses, same_layout, same_shape
+from factfold.ir import (
+    Graph,
+    Node,
+    Term,
+    Trait,
+    Value,
+    compile_terms,
+    last_uses,
+    same_layout,
+    same_shape,
+)
 
 from . import kernels
 from .arguments import Arguments, arguments_of, named_arguments, target_of
@@ -67,10 +80,11 @@ class Code:
             self._backward[used] = self._backward_function(_live(self._write_backward(used)))
         return self._backward[used]
 
-    def _write_backward(self, used: Container[int]) -> list["_Statement"]:
+    def _write_backward(self, used: Container[int]) -> list[_Statement]:
         step, writer = self._step, self._writer.fork()
         statements = [writer.receive("tangents", step.tangents.values())]
-        writer.arrived = {name: position in used for position, name in step.tangents.items()}
+        if any(position not in used for position in step.tangents):
+            writer.arrived = {name: position in used for position, name in step.tangents.items()}
         for stretch in self.stretches:
             statements += writer.run(stretch.nodes)
             finished = [writer.unless_absent(step.gradients[n]) for n in stretch.delivers]
@@ -80,7 +94,7 @@ class Code:
             statements += [_Statement("yield out")]
         return statements
 
-    def _backward_function(self, statements: list["_Statement"]) -> Callable[..., Any]:
+    def _backward_function(self, statements: list[_Statement]) -> Callable[..., Any]:
         unpack = f"[{', '.join(self._saved)}] = saved; saved.clear()"
         body = [_Statement(unpack, defines=self._saved), *statements, _Statement("return")]
         return self._writer.function("backward", "saved, tangents", body)
@@ -133,9 +147,7 @@ class _Writer:
 
     def __init__(self, step: Step) -> None:
         self.step, self.graph, self.owners = step, step.graph, step.owners
-        self.namespace: dict[str, Any] = {}
-        self.terms: dict[Term, int] = {}
-        self.globals: dict[int, str] = {}
+        self.calls = _calls.get(step) or _calls.setdefault(step, _Calls(step.graph))
         self.variables: dict[str, str] = {}
         self.variable_count = 0
         self.has_run: set[str] = set()
@@ -143,10 +155,8 @@ class _Writer:
         # For each storage that tangents flow into, whether any of them arrived. If none did, it
         # stands for zeros and is not computed.
         self.arrived: dict[str, bool] = {}
-        stored = ((n.name, stored_tensor(n)) for n in self.graph.nodes if n.operator.external)
-        self.constants = {name: tensor for name, tensor in stored if tensor is not None}
 
-    def fork(self) -> "_Writer":
+    def fork(self) -> _Writer:
         """A writer that goes on from here, and leaves this one where it is."""
         twin = copy.copy(self)
         twin.variables, twin.viewed_copy = dict(self.variables), dict(self.viewed_copy)
@@ -161,7 +171,7 @@ class _Writer:
             for each, dead in zip(body, freed, strict=True)
         ]
         head = [f"def {name}({parameters}, symbols):", "sizes = sizes_for(symbols)"]
-        namespace = self.namespace | {"sizes_for": compile_terms(list(self.terms))}
+        namespace = self.calls.namespace | {"sizes_for": compile_terms(list(self.calls.terms))}
         exec(
             compile("\n    ".join([*head, *lines, last.text]), "<planned step>", "exec"), namespace
         )
@@ -176,8 +186,8 @@ class _Writer:
         for node in nodes:
             if node.operator.external or node.has(Trait.VIEW) or is_marker(node):
                 continue
-            absent = [value for value in node.inputs if self.unless_absent(value) is None]
-            if not self._follow_tangents(node):
+            absent = [v for v in node.inputs if not self.arrived.get(self.owners[v.name], True)]
+            if self.arrived and not self._follow_tangents(node):
                 continue
             if absent and self._pass_on_addend(node, absent, statements):
                 continue
@@ -190,8 +200,7 @@ class _Writer:
     def deliver(self, values: Sequence[Any], statements: list[_Statement]) -> _Statement:
         """The list of ``values`` as an expression; views that it needs join ``statements``."""
         self._refresh_views([value for value in values if isinstance(value, Value)], statements)
-        reads: list[str] = []
-        return _Statement(self._text(list(values), reads), tuple(reads))
+        return _Statement(*self._filled(self.calls.of_list(values)))
 
     def forget_views(self) -> None:
         """Make views anew from here on, so that only whole storages pass to the backward pass."""
@@ -257,32 +266,23 @@ class _Writer:
                     statements.append(self._statement(view))
 
     def _assign(self, name: str, function: Callable[..., Any], *args: Any) -> _Statement:
-        reads: list[str] = []
-        call = f"{self._global(function)}(*{self._text(args, reads)})"
+        call, reads = self._filled(self.calls.of_function(function, args))
         variable = self._define(name)
-        return _Statement(f"{variable} = {call}", tuple(reads), (variable,), is_pure=True)
+        return _Statement(f"{variable} = {call}", reads, (variable,), is_pure=True)
 
     def _statement(self, node: Node) -> _Statement:
-        is_again = node.name in self.has_run
+        call, reads = self._filled(self.calls.of_node(node, is_again=node.name in self.has_run))
         self.has_run.add(node.name)
-        target, (args, kwargs) = target_of(node), arguments_of(node)
-        if is_again and (skipped := node.attributes.get("first_run_only")):
-            args, kwargs = Arguments((), named_arguments(node) | dict.fromkeys(skipped))
-        # A plain view shares its base's version counter, which reveals writes by the caller.
-        target = torch.ops.aten.view.default if target is UNSAFE_VIEW else target
-        if node.attributes.get("seeded"):
-            args = (torch.device(node.device), node.inputs[-1], is_again, target, *args)
-            target = kernels.draw
-        reads: list[str] = []
-        arguments = [self._text(argument, reads) for argument in args]
-        keywords = (f"{key!r}: {self._text(value, reads)}" for key, value in kwargs.items())
-        arguments += [f"**{{{', '.join(keywords)}}}"] if kwargs else []
         names = (value.name for value in node.outputs)
-        returns = node.attributes.get("returns", [True])
-        defines = tuple(self._define(next(names) if is_tensor else None) for is_tensor in returns)
-        assigned = f"[{', '.join(defines)}]" if "returns" in node.attributes else defines[0]
-        text = f"{assigned} = {self._global(target)}({', '.join(arguments)})"
-        return _Statement(text, tuple(reads), defines, is_pure=not has_effect(node))
+        returns = node.attributes.get("returns")
+        defines = tuple(self._define(next(names) if used else None) for used in returns or [True])
+        assigned = f"[{', '.join(defines)}]" if returns else defines[0]
+        return _Statement(f"{assigned} = {call}", reads, defines, not has_effect(node))
+
+    def _filled(self, template: _Template) -> tuple[str, tuple[str, ...]]:
+        """The text with the variable of each value's newest copy, and those variables."""
+        reads = tuple([self.variables[name] for name in template.reads])
+        return template.text % reads, reads
 
     def _define(self, name: str | None) -> str:
         variable = f"v{self.variable_count}"
@@ -291,12 +291,56 @@ class _Writer:
             self.variables[name] = variable
         return variable
 
+
+class _Template(NamedTuple):
+    text: str  # With %s in the place of each of the values that it reads.
+    reads: Sequence[str]
+
+
+class _Calls:
+    """The text of a step's calls, which all its schedules share, and the names that this uses."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.namespace: dict[str, Any] = {}
+        self.terms: dict[Term, int] = {}
+        self._globals: dict[int, str] = {}
+        self._templates: dict[tuple[str, bool], _Template] = {}
+        stored = ((n.name, stored_tensor(n)) for n in graph.nodes if n.operator.external)
+        self._constants = {name: tensor for name, tensor in stored if tensor is not None}
+
+    def of_node(self, node: Node, is_again: bool) -> _Template:
+        if (key := (node.name, is_again)) not in self._templates:
+            target, (args, kwargs) = target_of(node), arguments_of(node)
+            if is_again and (skipped := node.attributes.get("first_run_only")):
+                args, kwargs = Arguments((), named_arguments(node) | dict.fromkeys(skipped))
+            # A plain view shares its base's version counter, which reveals writes by the caller.
+            target = torch.ops.aten.view.default if target is UNSAFE_VIEW else target
+            if node.attributes.get("seeded"):
+                args = (torch.device(node.device), node.inputs[-1], is_again, target, *args)
+                target = kernels.draw
+            self._templates[key] = self.of_function(target, args, kwargs)
+        return self._templates[key]
+
+    def of_function(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+    ) -> _Template:
+        reads: list[str] = []
+        arguments = [self._text(argument, reads) for argument in args]
+        if kwargs:
+            keywords = (f"{key!r}: {self._text(value, reads)}" for key, value in kwargs.items())
+            arguments.append(f"**{{{', '.join(keywords)}}}")
+        return _Template(f"{self._global(function)}({', '.join(arguments)})", reads)
+
+    def of_list(self, values: Sequence[Any]) -> _Template:
+        reads: list[str] = []
+        return _Template(self._text(list(values), reads), reads)
+
     def _text(self, argument: Any, reads: list[str]) -> str:
         if isinstance(argument, Value):
-            if argument.name in self.constants:
-                return self._global(self.constants[argument.name])
-            reads.append(self.variables[argument.name])
-            return reads[-1]
+            if argument.name in self._constants:
+                return self._global(self._constants[argument.name])
+            reads.append(argument.name)
+            return "%s"
         if isinstance(argument, list | tuple):
             return f"[{', '.join(self._text(item, reads) for item in argument)}]"
         if isinstance(argument, sympy.Basic):
@@ -307,8 +351,11 @@ class _Writer:
         return repr(argument) if is_literal or argument is None else self._global(argument)
 
     def _global(self, value: object) -> str:
-        if id(value) not in self.globals:
+        if id(value) not in self._globals:
             label = "".join(filter(str.isalnum, getattr(value, "__name__", "constant")))
-            name = self.globals[id(value)] = f"{label}_{len(self.globals)}"
+            name = self._globals[id(value)] = f"{label}_{len(self._globals)}"
             self.namespace[name] = value
-        return self.globals[id(value)]
+        return self._globals[id(value)]
+
+
+_calls: WeakKeyDictionary[Step, _Calls] = WeakKeyDictionary()

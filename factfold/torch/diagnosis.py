@@ -26,8 +26,8 @@ from .private.dynamo import (
     traced_frames,
 )
 
-_OURS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_MACHINERY = (Path(torch.__file__).parent, Path(__file__).parents[1])
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _LONGEST_REASON = 200
 
 _ANY_BREAK = (
@@ -36,6 +36,8 @@ _ANY_BREAK = (
 )
 # By a phrase of Dynamo's message.
 _WAYS_OUT = {
+    "observed exception": "The module raises here: call the plain module to see why.",
+    "fake tensor call": "Call the plain module: if it fails too, the mistake is in this call.",
     "data-dependent": (
         "Compute both sides and choose with torch.where, or make the decision before the call. In "
         "a Hugging Face model, set any layerdrop of its config to 0."
@@ -60,7 +62,7 @@ def refuse_wrappers(module: nn.Module) -> None:
         elif isinstance(part, sharded):
             reason = "is sharded by FSDP, which gathers parameters in hooks that cannot be traced"
             way_out = (
-                "Leave fully_shard out and use DistributedDataParallel(factfold.torch.enable(model, "
+                "Leave FSDP out and use DistributedDataParallel(factfold.torch.enable(model, "
                 "budget)), with ZeroRedundancyOptimizer to shard the optimizer's state."
             )
         else:
@@ -123,10 +125,8 @@ def _refusal(reason: str, frames: Iterable[traceback.FrameSummary], way_out: str
 
 def located(frames: Iterable[traceback.FrameSummary]) -> str:
     """The innermost line of the user's own, and then that of a library if the fault lies there."""
-    foreign = [
-        frame for frame in frames if not frame.filename.startswith(_OURS) or _is_typed(frame)
-    ]
-    own = [frame for frame in foreign if not frame.filename.startswith(_INSTALLED)]
+    foreign = [frame for frame in frames if not _is_machinery(frame.filename)]
+    own = [frame for frame in foreign if not _is_installed(frame.filename)]
     shown = {(f.filename, f.lineno): f for f in own[-1:] + foreign[-1:]}.values()
     return "".join(
         f'  File "{f.filename}", line {f.lineno}, in {f.name}\n'
@@ -135,6 +135,15 @@ def located(frames: Iterable[traceback.FrameSummary]) -> str:
     )
 
 
-def _is_typed(frame: traceback.FrameSummary) -> bool:
-    """Whether a line was typed at a prompt, and is not generated code."""
-    return frame.filename.startswith(("<stdin", "<ipython", "<python-input"))
+def _is_installed(file: str) -> bool:
+    return not _PACKAGE_FOLDERS.isdisjoint(Path(file).parts)
+
+
+def _is_machinery(file: str) -> bool:
+    """Whether a file is generated, or belongs to Python, PyTorch or factfold."""
+    if file.startswith("<"):
+        return not file.startswith(("<stdin", "<ipython", "<python-input"))
+    is_standard = Path(file).is_relative_to(sysconfig.get_path("stdlib")) and not _is_installed(
+        file
+    )
+    return is_standard or any(map(Path(file).is_relative_to, _MACHINERY))

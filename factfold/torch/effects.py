@@ -95,6 +95,20 @@ def _product(first: Any, second: Any, *_: Any, out_val: Any, **__: Any) -> Any:
     return 2 * prod(out_val.shape) * first.shape[-1] if second.ndim > 1 else 0
 
 
+def _grouped_product(left: Any, right: Any, *_: Any, **__: Any) -> Any:
+    """However the rows, columns or terms are divided among the groups, each is in one."""
+    groups = left.shape[0] if left.ndim == right.ndim == 3 else 1
+    return 2 * groups * prod(left.shape[-2:]) * right.shape[-1]
+
+
+# The experts of a mixture, by name: transformers defines its operators only when it is imported.
+GROUPED_PRODUCTS: dict[str, Any] = {
+    "aten._grouped_mm": _grouped_product,
+    "aten._scaled_grouped_mm": _grouped_product,
+    "transformers.grouped_mm_fallback": _grouped_product,
+    "transformers.grouped_mm_fallback_backward": lambda *a, **k: 2 * _grouped_product(*a),
+}
+
 # PyTorch's own table lacks these.
 _FORMULAS: dict[Any, Any] = {
     aten.matmul: _product,
@@ -109,5 +123,7 @@ _FORMULAS: dict[Any, Any] = {
 def count_flops(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
     """FLOPs as PyTorch counts them: matrix products, convolutions and attention only."""
     family = getattr(target, "overloadpacket", None)
-    formula = _FORMULAS.get(family) or flop_registry.get(family)
+    formula = (
+        _FORMULAS.get(family) or flop_registry.get(family) or GROUPED_PRODUCTS.get(str(family))
+    )
     return formula(*args, **kwargs, out_val=result) if formula else 0

@@ -1,7 +1,7 @@
 """Importing PyTorch graphs into the graph IR."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -22,16 +22,19 @@ from factfold.ir import (
     Value,
     as_attributes,
     as_size,
+    free_variables,
     from_sympy,
 )
 
 from .arguments import Arguments, Held, encode
 from .aten import describe_call, has_effect
+from .diagnosis import located
 from .effects import with_idle_dropout_as_alias
 from .errors import CaptureError
 from .private.tracing import (
     adding_no_guards,
     depends_on_data,
+    frames_of,
     has_traced_values,
     in_schema_order,
     is_joint,
@@ -95,7 +98,7 @@ def refuse_data_dependence(module: fx.GraphModule) -> None:
                 f"{node.target} in {module_path(node) or 'the module'} yields a "
                 "data-dependent shape or number, so memory is not known in advance: keep shapes "
                 "fixed (mask with torch.where rather than select), keep numbers in tensors, or "
-                "move that code out of the module"
+                f"move that code out of the module\n{located(frames_of(node))}".rstrip()
             )
 
 
@@ -109,7 +112,8 @@ def read_fx(
 
     ``stored`` has attributes for some of the inputs.
     """
-    reader = _Reader(module, cache(resolve), stored or {})
+    facts = tuple(facts)
+    reader = _Reader(module, cache(resolve), stored or {}, free_variables(*facts))
     nodes = list(module.graph.nodes)
     with adding_no_guards(shape_environment([_traced(node) for node in nodes])):
         for node in sorted(nodes, key=lambda node: node.op not in ("placeholder", "get_attr")):
@@ -134,9 +138,13 @@ def _stored_inputs(program: ExportedProgram) -> dict[str, dict[str, Any]]:
 
 class _Reader:
     def __init__(
-        self, module: fx.GraphModule, resolve: Resolver, stored: Mapping[str, Mapping[str, Any]]
+        self,
+        module: fx.GraphModule,
+        resolve: Resolver,
+        stored: Mapping[str, Mapping[str, Any]],
+        symbols: Container[str],
     ) -> None:
-        self.module, self.resolve, self.stored = module, resolve, stored
+        self.module, self.resolve, self.stored, self.symbols = module, resolve, stored, symbols
         self.builder, self.is_joint = GraphBuilder("torch"), is_joint(module)
         self.meanings: dict[fx.Node, Any] = {}
         self.returned: list[Any] = []
@@ -150,13 +158,19 @@ class _Reader:
         elif node.op == "get_attr":
             self.meanings[node] = self._constant(node)
         elif node.op == "placeholder":
-            self.meanings[node] = self._input(node.name, traced, self.stored.get(node.name, {}))
+            self.meanings[node] = self._input(
+                self._name(node), traced, self.stored.get(node.name, {})
+            )
         elif node.target is operator.getitem and isinstance(self._first(node), list):
             self.meanings[node] = self._first(node)[node.args[1]]
         elif isinstance(traced, _NUMBERS):
             self.meanings[node] = self._number(traced)
         else:
             self.meanings[node] = self._call(node)
+
+    def _name(self, node: fx.Node) -> str:
+        """Nodes and symbols share one set of names, and a user may call a symbol ``t``."""
+        return f"{node.name}.node" if node.name in self.symbols else node.name
 
     def _first(self, node: fx.Node) -> Any:
         return fx.map_arg(node.args[0], self.meanings.get)
@@ -170,7 +184,7 @@ class _Reader:
         if not torch.is_tensor(constant):
             return constant
         traced = node.meta.setdefault("val", constant)
-        return self._input(node.name, traced, {"data": Held("tensor", constant)})
+        return self._input(self._name(node), traced, {"data": Held("tensor", constant)})
 
     def _input(self, name: str, traced: Any, attributes: Mapping[str, Any]) -> Any:
         if not torch.is_tensor(traced):
@@ -190,19 +204,20 @@ class _Reader:
         )
         inputs = encode(None, Arguments(*fx.map_arg(stated, self.meanings.get)))[0]
         listed = returned if isinstance(returned, list | tuple) else [returned]
-        names = [f"{node.name}.{n}" for n, result in enumerate(listed) if torch.is_tensor(result)]
+        name = self._name(node)
+        names = [f"{name}.{n}" for n, result in enumerate(listed) if torch.is_tensor(result)]
         with self.builder.options(device=device_of([*types, *(value.type for value in inputs)])):
             outputs = self.builder.opaque(
-                found.name, inputs, types, name=node.name, output_names=names or None, cost=cost
+                found.name, inputs, types, name=name, output_names=names or None, cost=cost
             )
-        made = Node(node.name, found, tuple(inputs), outputs)
+        made = Node(name, found, tuple(inputs), outputs)
         phase = (
             {"backward": True}
             if has_effect(made) and self.is_joint and traced_in_backward(node)
             else {}
         )
         entries = as_attributes({**attributes, **phase})
-        self.described[node.name] = {"operator": found, "attributes": entries}
+        self.described[name] = {"operator": found, "attributes": entries}
         values = iter(outputs)
         results = [next(values) if torch.is_tensor(x) else self._number(x) for x in listed]
         return results if listed is returned else results[0]

@@ -58,7 +58,7 @@ def disable(module: Module) -> Module:
 
 
 def step_of(module: nn.Module) -> CompiledStep:
-    """Return the step that an enabled module runs, for its ``plan``, ``prepare`` and ``frontier``."""
+    """Return the step of an enabled module, for its ``plan``, ``prepare`` and ``frontier``."""
     planned = getattr(module, "__dict__", {}).get(_ATTRIBUTE)
     if planned is None:
         raise UsageError(f"this {type(module).__name__} is not enabled: call factfold.torch.enable")

@@ -44,6 +44,7 @@ from .arguments import (
     with_call_text,
 )
 from .aten import NO_RESULT, shares_storage, storage_owners
+from .devices import allocated_bytes
 from .effects import CALL_COST
 from .importer import device_of
 from .private.dynamo import real_tensors
@@ -56,7 +57,7 @@ FORWARD_END, BACKWARD_START, BACKWARD_END = "forward.end", "backward.start", "ba
 
 # Room for the scalars of `(loss / n).backward()` or `output.sum().backward()`.
 SCALARS = "backward.scalars"
-_SCALAR_BYTES = 16
+_SCALAR_COUNT = 4
 
 _UPDATE = Annotation.parse("(Tensor(a!), Tensor(b!)) -> Tensor")
 
@@ -306,10 +307,9 @@ def split_at_backward(
     forward.append(_marker(FORWARD_END, dict.fromkeys(results), early))
     nodes, outputs = [*externals, *forward], [*graph.outputs, *forward[-1].outputs]
     if tangents:
-        arriving = (
-            *map(graph.value, tangents),
-            Value(SCALARS, tensor_type([_SCALAR_BYTES], "uint8")),
-        )
+        device = device_of([graph.value(name).type for name in tangents])
+        room = _SCALAR_COUNT * allocated_bytes(torch.float32.itemsize, device)
+        arriving = (*map(graph.value, tangents), Value(SCALARS, tensor_type([room], "uint8")))
         start = replace(_marker(BACKWARD_START, (), forward[-1:]), outputs=arriving)
         backward = [
             node if node.operator.repeatable else _after(node, start)

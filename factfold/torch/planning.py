@@ -18,7 +18,7 @@ from factfold.solver import Frontier, MemoryModel, Plan
 
 from ..runtime import PlanTree
 from .capture import Capture, Step
-from .measuring import measure_costs, measure_memory, with_measurements
+from .measuring import Meter, with_measurements
 from .optimizer import Updates, check_optimizer, find_updates
 from .outputs import as_output_names
 from .tiling.tiler import StepModel, model_of
@@ -66,6 +66,11 @@ class Options:
         is_relative = self.budget == _LOWEST or "%" in str(self.budget)
         return None if is_relative else parse_budget(self.budget, 0)
 
+    @property
+    def holds_across_shapes(self) -> bool:
+        """Whether a schedule that these options gave at one shape may serve at another."""
+        return self.costs == "model" and not self.tile
+
     def updates(self, capture: Capture, inputs: Sequence[Any]) -> Updates | None:
         """What the optimizer does inside the backward pass of a call with these inputs."""
         if self.optimizer is None or not capture.trained:
@@ -79,6 +84,11 @@ class Options:
             work = min(_WORK_PER_TASK * len(model.tasks), _MOST_WORK)
         limits = {"time_limit": self.time_limit, "work_limit": work}
         return limits | {"seed": self.seed, "progress": self.progress}
+
+    @property
+    def files(self) -> Callable[[str], Path] | None:
+        """`cache_file`, if there is a cache."""
+        return None if self.cache is None else self.cache_file
 
     def cache_file(self, name: str) -> Path:
         """The path of a file in the cache folder, which is made if need be."""
@@ -127,10 +137,9 @@ def measured_step(
     """The step of a call, which is measured as it is and under each tiling that is tried."""
 
     def measure(graph: Graph, _: object) -> Graph:
-        memory, costs = measure_memory(graph, limit=limit), None
-        if options.costs == "measured":
-            path = None if options.cache is None else options.cache_file("operator-times.json")
-            costs = measure_costs(graph, memory, path)
+        meter = Meter(graph, limit, options.files)
+        memory = meter.memory(inputs=real)
+        costs = meter.costs(memory, real) if options.costs == "measured" else None
         return with_measurements(graph, memory, costs)
 
     step = capture.at(capture.sizes(inputs), options.passes, options.updates(capture, inputs))

@@ -10,6 +10,7 @@ from factfold.ir import Displayable, Node, Term, evaluate, format_bytes
 from factfold.solver import Plan
 
 from .capture import Step
+from .measuring import library_bytes
 
 _MODULES_SHOWN = 5
 _WORKSPACE = "(workspace)"
@@ -94,12 +95,15 @@ def describe_plan(plan: Plan, step: Step) -> StepPlan:
         alive[labels.get(name, _WORKSPACE)] += size
     alive[_WORKSPACE] += plan.peak - alive.total()
     state = {_STATE: sum(each.state for _, each in step.updates.memory)} if step.updates else {}
+    # The forward and the backward pass run in a thread each, and each thread has its own.
+    kept = 2 * sum(library_bytes[device] for device in {node.device for node in step.graph.nodes})
+    libraries = {"kernel libraries": kept} if kept else {}
     return StepPlan(
         plan=plan,
         flops=sum(flops.values()),
         recomputed_flops=sum(count * (runs[name] - 1) for name, count in flops.items()),
         alive_at_peak=dict((+alive).most_common()),
-        footprint=state | {"budget": plan.budget},
+        footprint=state | libraries | {"budget": plan.budget},
     )
 
 

@@ -12,9 +12,7 @@ from torch import nn
 import factfold.torch
 from factfold.ir import UsageError
 from factfold.solver import BudgetError
-from factfold.torch import CaptureError
-from factfold.torch import measuring as footprints
-from factfold.torch import measuring as standins
+from factfold.torch import CaptureError, measuring
 from factfold.torch import planning as by_shape
 from tests.torch_bridge.support import (
     Formula,
@@ -43,9 +41,9 @@ def test_workspaces_are_measured():
 
 def test_planning_runs_one_operator_at_a_time_and_changes_nothing(monkeypatch):
     measured = []
-    probe = standins._try
-    monkeypatch.setattr(footprints, "_measured", {})
-    monkeypatch.setattr(standins, "_try", lambda *args: measured.append(args[1]) or probe(*args))
+    call_on = measuring.call_on
+    monkeypatch.setattr(measuring, "_measured", {})
+    monkeypatch.setattr(measuring, "call_on", lambda *a: measured.append(a[0]) or call_on(*a))
     module = Loss(*stack(lambda: nn.BatchNorm1d(16), nn.Dropout))
     x, generator = batch(), torch.get_rng_state()
     planned(module, "100%").prepare(x)

@@ -19,12 +19,14 @@ from torch._dynamo import exc as dynamo_errors
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.source import AttrSource
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.symbolic_convert import InstructionTranslator, InstructionTranslatorBase
+from torch._dynamo.variables.functions import UserFunctionVariable
 from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
 from torch._guards import TracingContext
 from torch._higher_order_ops.wrap import TagActivationCheckpoint
 from torch.export import Dim
 from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _DimHintType
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _python_dispatch, _pytree
 from torch.utils.module_tracker import ModuleTracker
 
@@ -70,6 +72,8 @@ def dynamo_settings() -> Iterator[None]:
 def _adapt_dynamo() -> None:
     """Change what Dynamo has no setting for. Outside a step, each method stays as it is."""
 
+    inline: Any = InstructionTranslatorBase.inline_user_function_return
+
     def in_steps(owner: type, name: str, replacement: Callable[..., Any]) -> None:
         original = getattr(owner, name)
         setattr(owner, name, lambda *a, **k: (replacement if _in_step.get() else original)(*a, **k))
@@ -78,10 +82,35 @@ def _adapt_dynamo() -> None:
         own = TagActivationCheckpoint.divide_kwargs(kwargs)[1]  # type: ignore[no-untyped-call]
         return args[0].call_function(tx, list(args[1:]), own)
 
+    def inline_traceable(tx: Any, function: Any, args: Any, *rest: Any, **options: Any) -> Any:
+        is_norm = getattr(function, "fn", None) is _BatchNorm.forward
+        if is_norm and _averages_cumulatively(args[0].value):
+            function = UserFunctionVariable(_cumulative_batch_norm)
+        return inline(tx, function, args, *rest, **options)
+
+    in_steps(InstructionTranslatorBase, "inline_user_function_return", inline_traceable)
     # The planner decides what to rematerialize, and a plain call may have side effects.
     in_steps(CheckpointHigherOrderVariable, "call_function", call_directly)
-    # A leaf made inside the step changes no parameter's gradient. `trace_joint` refuses to return it.
+    # A leaf made in the step changes no parameter's gradient. `trace_joint` refuses to return it.
     in_steps(OutputGraph, "_check_requires_grad_intermediate_outputs", lambda *_: None)
+
+
+def _averages_cumulatively(norm: Any) -> bool:
+    return bool(norm.momentum is None and norm.training and norm.track_running_stats)
+
+
+def _cumulative_batch_norm(norm: Any, input: torch.Tensor) -> torch.Tensor:
+    """Batch norm with ``momentum=None``, which keeps its count of batches in a tensor."""
+    assert _averages_cumulatively(norm)  # Tracing this makes the guards.
+    norm._check_input_dim(input)
+    mean, variance = torch.zeros_like(norm.running_mean), torch.zeros_like(norm.running_var)
+    output = torch.nn.functional.batch_norm(
+        input, mean, variance, norm.weight, norm.bias, True, 1.0, norm.eps
+    )
+    share = norm.num_batches_tracked.add_(1).to(mean.dtype).reciprocal()
+    norm.running_mean.lerp_(mean, share)
+    norm.running_var.lerp_(variance, share)
+    return output
 
 
 def guard_global_hooks() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import math
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -187,6 +188,12 @@ def module_path(node: fx.Node) -> str:
     """The dotted path of the innermost module that gave rise to ``node``."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     return dotted_path(list(stack.values())[-1][0]) if stack else ""
+
+
+def frames_of(node: fx.Node) -> list[traceback.FrameSummary]:
+    """The stack of the code that gave rise to ``node``."""
+    found = re.findall(r'File "(.+)", line (\d+), in (.+)', node.meta.get("stack_trace") or "")
+    return [traceback.FrameSummary(file, int(line), name) for file, line, name in found]
 
 
 def dotted_path(source: str) -> str:

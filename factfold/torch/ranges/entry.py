@@ -14,10 +14,10 @@ from factfold.ir import Term, all_of, as_size, parse_budget, var
 
 from ...runtime import PlanTree, highest_unplanned, load_plan_tree, plan_tree
 from ..capture import Capture
+from ..devices import kernel_settings
 from ..errors import CaptureError
 from ..executable import Executable
 from ..frontend import Choice, Entry
-from ..measuring import kernel_settings
 from ..outputs import as_output_names
 from ..planning import Options, search
 from ..private.dynamo import marked_dynamic, only_marked_sizes_vary

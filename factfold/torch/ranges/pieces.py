@@ -50,7 +50,8 @@ def make_piece(
     def measure(graph: Graph, wanted: Sequence[Term]) -> Graph:
         measured = shapes_to_measure(shapes.assume(*wanted), options.seed)
         samples = [_symbols_at(shape, captured, traced, axes) for shape in measured]
-        return with_measurements(graph, bound_memory(graph, samples, options.budget_bytes))
+        memory = bound_memory(graph, samples, options.budget_bytes, options.files)
+        return with_measurements(graph, memory)
 
     model = model_of(step, measure)
     return Piece(capture, model.step, all_of(conditions), model, shape_range(model, shapes.facts))

@@ -7,11 +7,9 @@ least weights that cover every measurement. Where no such sum matches exactly, a
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import cache
+from pathlib import Path
 
-import sympy
 from ortools.linear_solver import pywraplp
 
 from factfold.ir import (
@@ -19,11 +17,7 @@ from factfold.ir import (
     Node,
     Sort,
     Term,
-    Trait,
-    as_attributes,
     as_size,
-    change_type,
-    evaluate,
     known,
     product,
     times,
@@ -32,11 +26,10 @@ from factfold.ir import (
 )
 from factfold.solver import ShapeRange
 
-from ..arguments import Held
 from ..aten import storage_owners
-from ..measuring import KernelMemory, measure_memory
-from ..passes import is_marker, relinked
-from ..private.tracing import evaluate_size
+from ..devices import block_size
+from ..measuring import AtShape, KernelMemory, Meter
+from ..passes import is_marker
 from ..tensors import placement, tensor_type_of
 
 MARGIN = 0.25
@@ -45,7 +38,7 @@ _MOST_CORNERS = 16
 _ROUNDING = 1e-6
 
 Sizes = tuple[int, ...]
-Evaluator = Callable[[Any], Any]  # From a size to its value at one sample.
+Evaluator = Callable[[Term], int]  # From a size to its value at one sample.
 
 
 def shapes_to_measure(shapes: ShapeRange, seed: int) -> list[dict[str, int]]:
@@ -59,45 +52,19 @@ def shapes_to_measure(shapes: ShapeRange, seed: int) -> list[dict[str, int]]:
 
 
 def bound_memory(
-    graph: Graph, samples: Sequence[Mapping[str, int]], limit: int | None
+    graph: Graph,
+    samples: Sequence[Mapping[str, int]],
+    limit: int | None,
+    file: Callable[[str], Path] | None,
 ) -> dict[str, KernelMemory]:
     """For each kernel, symbolic sizes that cover what it allocates at each sample."""
-    evaluators: list[Evaluator] = [cache(partial(_evaluated, values)) for values in samples]
-    measured = {at: measure_memory(_at(graph, at), limit=limit) for at in evaluators}
+    meter = Meter(graph, limit, file)
+    measured = {at.size: meter.memory(at) for at in map(AtShape, samples)}
     owners, bounds = storage_owners(graph.nodes), {}
     for node in graph.nodes:
         if seen := {at: found[node.name] for at, found in measured.items() if node.name in found}:
             bounds[node.name] = _bound_node(graph, node, owners, seen)
     return bounds
-
-
-def _evaluated(values: Mapping[str, int], entry: Any) -> Any:
-    if isinstance(entry, Term):
-        return evaluate(entry, values, overflow="exact")
-    is_symbolic = isinstance(entry, Held) and isinstance(entry.value, sympy.Basic)
-    return evaluate_size(entry.value, values) if is_symbolic else entry
-
-
-def _at(graph: Graph, at: Evaluator) -> Graph:
-    """The graph with numbers in its types and attributes."""
-
-    def fixed(entry: Any) -> Any:
-        if isinstance(entry, tuple):
-            return tuple(map(fixed, entry))
-        return at(entry) if isinstance(entry, Term | Held) else entry
-
-    fixed_type = cache(lambda kind: change_type(kind, lambda size: as_size(at(size))))
-    nodes = (
-        node
-        if node.has(Trait.CONSTANT)
-        else replace(
-            node,
-            outputs=tuple(replace(v, type=fixed_type(v.type)) for v in node.outputs),
-            attributes=as_attributes({key: fixed(e) for key, e in node.attributes.items()}),
-        )
-        for node in graph.nodes
-    )
-    return relinked(graph, nodes)
 
 
 def _bound_node(
@@ -117,9 +84,10 @@ def _bound_node(
         traced = placement(tensor_type_of(value))[2] if is_own else as_size(0)
         excess = {at: found.results[position] - at(traced) for at, found in seen.items()}
         results.append(total([traced, bound(excess)]))
-    return KernelMemory(
-        tuple(results), bound({at: at(found.workspace) for at, found in seen.items()})
-    )
+    workspace = bound({at: at(as_size(found.workspace)) for at, found in seen.items()})
+    # At another shape, each block of scratch space may be rounded up by more than it was here.
+    blocks = max((found.blocks for found in seen.values() if found.workspace), default=0)
+    return KernelMemory(tuple(results), total([workspace, blocks * (block_size(node.device) - 1)]))
 
 
 def _element_counts(graph: Graph, node: Node) -> list[Term]:
