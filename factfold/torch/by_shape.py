@@ -35,10 +35,8 @@ class ShapeByShape:
         def choose(inputs: Sequence[Any]) -> Choice:
             updates = options.updates(capture, inputs)
             if (key := (capture.sizes(inputs), kernel_settings(), updates)) not in chosen:
-                shared = pool(updates)
-                chosen[key] = (shared and shared.choose(inputs)) or self._plan_alone(
-                    capture, inputs
-                )
+                reused = (shared := pool(updates)) and shared.choose(inputs)
+                chosen[key] = reused or self._plan_alone(capture, inputs)
             return chosen[key]
 
         return choose
@@ -46,12 +44,11 @@ class ShapeByShape:
     def frontier(
         self, captured: Captured, budgets: Iterable[int | str] | None, points: int
     ) -> Frontier:
-        model = measured_step(captured.capture, captured.inputs, self.options, limit=None)
-        return plan_frontier(model, self.options, budgets, points)
+        with measured_step(captured.capture, captured.inputs, self.options, limit=None) as model:
+            return plan_frontier(model, self.options, budgets, points)
 
     def _plan_alone(self, capture: Capture, inputs: Sequence[Any]) -> Choice:
-        model = measured_step(capture, inputs, self.options, self.options.budget_bytes)
-        found = plan_step(model, self.options)
+        with measured_step(capture, inputs, self.options, self.options.budget_bytes) as model:
+            found = plan_step(model, self.options)
         step = step_in(found.model)
-        report = describe_plan(found, step)
-        return Choice(lambda: report, Executable(step, found.schedule))
+        return Choice(cache(lambda: describe_plan(found, step)), Executable(step, found.schedule))

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import sympy
+import torch
 from torch import fx
 
 from factfold.ir import Graph, Term, Value
@@ -108,6 +109,11 @@ class Capture:
         self.trained = tuple(n for n, gradient in enumerate(gradients) if gradient is not None)
         """The positions of the inputs that get a gradient."""
         self.conditions = shape_conditions(trace.environment, self.symbols)
+
+    @cached_property
+    def has_float16(self) -> bool:
+        traced = (node.meta.get("val") for node in self.trace.graph.graph.nodes)
+        return any(getattr(value, "dtype", None) is torch.float16 for value in traced)
 
     def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         """The value of each symbol in a call with these inputs."""

@@ -73,8 +73,13 @@ class _Watch:
     def _bait(self, gradient: torch.Tensor) -> torch.Tensor:
         self._hooks.clear()
         bait = gradient.detach()
-        kept = weakref.ref(bait)
-        after_backward(lambda: None if kept() is None else self._refuse("autograd.grad"))
+        kept = weakref.ref(gradient), weakref.ref(bait)  # It takes one or the other.
+
+        def check() -> None:
+            if any(each() is not None for each in kept):
+                self._refuse("autograd.grad")
+
+        after_backward(check)
         return bait
 
     def _refuse(self, wish: str) -> NoReturn:

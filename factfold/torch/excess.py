@@ -50,7 +50,7 @@ class Excess:
 
     def graph(self, values: Mapping[str, int] | None = None) -> Graph:
         """The step's graph with the symbols so far in its sizes, or with their ``values``."""
-        amounts = values or {symbol: var(symbol, Sort.INT64) for symbol in self.symbols}
+        amounts = {s: var(s, Sort.INT64) if values is None else values[s] for s in self.symbols}
         memory = {}
         for name in (*self._kinds, *[BACKWARD_END] * bool(self._step.tangents)):
             pairs = zip(self._traced(name), self._names(name), strict=True)

@@ -143,5 +143,5 @@ def _take_tangent(arrived: list[Any], position: int, order: tuple[int, ...]) -> 
     if is_absent(tangent):
         return None
     if tangent.storage_offset() == 0 and tangent.permute(order).is_contiguous():
-        return tangent
+        return tangent.detach()  # A gate takes it as a sign if the one that arrived stays alive.
     return kernels.copy_in_order(tangent, order)

@@ -92,7 +92,7 @@ def as_term_if_size(size: Any) -> Any:
 
 def refuse_data_dependence(module: fx.GraphModule) -> None:
     """Raise `CaptureError` if a shape or a number in the graph comes from a tensor's contents."""
-    for node in module.graph.nodes:
+    for node in sorted(module.graph.nodes, key=lambda node: node.op == "placeholder"):
         if depends_on_data(node.meta.get("val")):
             raise CaptureError(
                 f"{node.target} in {module_path(node) or 'the module'} yields a "

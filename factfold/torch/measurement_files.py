@@ -22,6 +22,11 @@ class Measurement(NamedTuple):
     blocks: int
 
 
+def entry_name(call: str, hardware: str) -> str:
+    """The key of a call's memory in the file."""
+    return hashlib.sha256(f"{call} on {hardware}".encode()).hexdigest()[:32]
+
+
 def _read_table(path: Path, kind: str, field: str) -> dict[str, Any]:
     """What is missing or damaged is simply measured again."""
     with suppress(FactfoldError):

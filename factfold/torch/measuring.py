@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -40,6 +39,7 @@ from .measurement_files import (
     MEMORY_FILE,
     TIMES_FILE,
     Measurement,
+    entry_name,
     read_memory,
     read_times,
     write_memory,
@@ -47,7 +47,7 @@ from .measurement_files import (
 )
 from .passes import BACKWARD_END, BACKWARD_START, is_marker, relinked
 from .private.tracing import allocations_during, evaluate_size, measuring_thread
-from .stand_ins import call_on, real_arguments, stand_ins, with_tensors
+from .stand_ins import call_on, needs_both_extremes, real_arguments, stand_ins, with_tensors
 from .tensors import axis_order, number, packed, placement, tensor_of, tensor_type_of, type_of
 
 Types: TypeAlias = Mapping[str, TensorType]
@@ -160,7 +160,7 @@ class Meter:
                     if is_view:
                         seen[key] = None, _view_types(at.node(node), types)
                     else:
-                        seen[key] = self._kernel(at, node, types, prober, saved if path else None)
+                        seen[key] = self._kernel(at, node, types, prober)
                 found, layouts = seen[key]
                 if found is not None:
                     memory[node.name] = found
@@ -212,12 +212,7 @@ class Meter:
         return node.operator, stated, types, sharing, external
 
     def _kernel(
-        self,
-        at: AtShape,
-        node: Node,
-        types: Types,
-        prober: _Prober,
-        saved: dict[str, Measurement] | None,
+        self, at: AtShape, node: Node, types: Types, prober: _Prober
     ) -> tuple[KernelMemory | None, list[TensorType | None]]:
         """What a node allocates, and the type of each result that is not as traced."""
         if self._traced_bytes(node, at) > self._most:
@@ -226,15 +221,14 @@ class Meter:
         types = _cut_out(node, types)
         key = prober.key(node, types)
         # Another library's operator may change while its name and PyTorch's version stay.
-        is_kept = saved is not None and node.operator.name.startswith("aten.")
-        entry = (
-            hashlib.sha256(f"{key}{hardware(node.device)}".encode()).hexdigest() if is_kept else ""
-        )
+        library = node.operator.name.partition(".")[0]
+        is_kept = self._file is not None and library in ("aten", node.operator.name)
+        entry = entry_name(key, hardware(node.device)) if is_kept else ""
         if key not in _measured:
-            _measured[key] = (saved or {}).get(entry) or prober.run(_measure, node, types)
-        returned, peak, blocks = found = _measured[key]
-        if saved is not None and is_kept:
-            saved[entry] = found
+            _measured[key] = self._saved.get(entry) or prober.largest(node, types)
+        returned, peak, blocks = _measured[key]
+        if is_kept:
+            self._saved[entry] = _measured[key]
         pairs = list(zip(node.outputs, _of_outputs(node, returned), strict=True))
         own = [kind if self._owners[value.name] == value.name else None for value, kind in pairs]
         sizes = [_storage_bytes(kind) if kind else 0 for kind in own]
@@ -299,15 +293,21 @@ class _Prober:
         arguments = tuple(with_tensors(node, lambda value: _spelled(types[value.name])))
         return repr((self._settings, node.operator.name, arguments, "seeded" in node.attributes))
 
-    def run(self, probe: Probe, node: Node, types: Types) -> Any:
-        return self._worker.submit(self._try, probe, node, types).result()
+    def largest(self, node: Node, types: Types) -> Measurement:
+        """The memory of a node, on the stand-ins for which it needs most."""
+        orders = [(0,), (1,)] if needs_both_extremes(node) else [(0, 1)]
+        found: list[Measurement] = [self.run(_measure, node, types, order) for order in orders]
+        return max(found, key=lambda measurement: measurement.peak)
 
-    def _try(self, probe: Probe, node: Node, types: Types) -> Any:
+    def run(self, probe: Probe, node: Node, types: Types, integers: Sequence[int] = (0, 1)) -> Any:
+        return self._worker.submit(self._try, probe, node, types, integers).result()
+
+    def _try(self, probe: Probe, node: Node, types: Types, integers: Sequence[int]) -> Any:
         """Probe with integers of 0, which are valid indices, or else of 1, which are divisors.
 
         Failing both, compute the arguments that the node has in a real call.
         """
-        sources = [partial(stand_ins, node, types, integer) for integer in (0, 1)]
+        sources = [partial(stand_ins, node, types, integer) for integer in integers]
         if self._inputs is not None:
             sources.append(partial(real_arguments, self._graph, node, self._inputs, self._at.node))
         failures = []

@@ -70,7 +70,9 @@ def check_optimizer(optimizer: object) -> None:
         )
 
 
-def find_updates(optimizer: Optimizer, inputs: Sequence[Any], positions: Sequence[int]) -> Updates:
+def find_updates(
+    optimizer: Optimizer, inputs: Sequence[Any], positions: Sequence[int], has_float16: bool
+) -> Updates:
     """The updates of a call with these inputs, of which those at ``positions`` get gradients."""
     if inside_ddp():
         raise UsageError(
@@ -84,11 +86,10 @@ def find_updates(optimizer: Optimizer, inputs: Sequence[Any], positions: Sequenc
             "optimizer= holds none of the parameters that this call trains: make it from the "
             "module's parameters as they are now"
         )
-    device = inputs[owned[0]].device.type
-    if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) is torch.float16:
+    if has_float16 and any(inputs[n].dtype is not torch.float16 for n in owned):
         raise UsageError(
-            "optimizer= would step on float16 gradients before a GradScaler can unscale them: "
-            "use bfloat16, or leave it out"
+            "with mixed float16, optimizer= would step on gradients before a GradScaler can "
+            "unscale them: use bfloat16, or leave it out"
         )
     paths = {id(group): _code_path(group) for group in optimizer.param_groups}
     memory = []

@@ -30,6 +30,7 @@ from factfold.ir import (
     same_layout,
     same_strides,
     tensor_type,
+    times,
     total,
 )
 
@@ -308,7 +309,7 @@ def split_at_backward(
     nodes, outputs = [*externals, *forward], [*graph.outputs, *forward[-1].outputs]
     if tangents:
         device = device_of([graph.value(name).type for name in tangents])
-        room = _SCALAR_COUNT * allocated_bytes(torch.float32.itemsize, device)
+        room = times(_SCALAR_COUNT, allocated_bytes(torch.float32.itemsize, device))
         arriving = (*map(graph.value, tangents), Value(SCALARS, tensor_type([room], "uint8")))
         start = replace(_marker(BACKWARD_START, (), forward[-1:]), outputs=arriving)
         backward = [
@@ -341,6 +342,7 @@ def update_in_backward(graph: Graph, updates: Mapping[int, tuple[str, int]]) -> 
             nodes.append(replace(node, links=(*node.links, *links)) if links else node)
     start = graph.node(BACKWARD_START)
     first = nodes.index(start)
+    owners = storage_owners(nodes)
     last = {owners[v.name]: n for n, node in enumerate(nodes) for v in node.inputs + node.outputs}
     following: dict[int, list[Node]] = {}
     for position, (name, workspace) in updates.items():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,7 @@ from .capture import Capture, Step
 from .measuring import Meter, with_measurements
 from .optimizer import Updates, check_optimizer, find_updates
 from .outputs import as_output_names
+from .report import suggesting_outputs
 from .tiling.tiler import StepModel, model_of
 
 Saved = TypeVar("Saved", Plan, PlanTree)
@@ -69,13 +70,13 @@ class Options:
     @property
     def holds_across_shapes(self) -> bool:
         """Whether a schedule that these options gave at one shape may serve at another."""
-        return self.costs == "model" and not self.tile
+        return self.costs == "model"
 
     def updates(self, capture: Capture, inputs: Sequence[Any]) -> Updates | None:
         """What the optimizer does inside the backward pass of a call with these inputs."""
         if self.optimizer is None or not capture.trained:
             return None
-        return find_updates(self.optimizer, inputs, capture.trained)
+        return find_updates(self.optimizer, inputs, capture.trained, capture.has_float16)
 
     def effort(self, model: MemoryModel) -> dict[str, Any]:
         """The search's limits, and its other options that do not depend on the graph's names."""
@@ -131,9 +132,10 @@ class Options:
         return made
 
 
+@contextmanager
 def measured_step(
     capture: Capture, inputs: Sequence[Any], options: Options, limit: int | None
-) -> StepModel:
+) -> Iterator[StepModel]:
     """The step of a call, which is measured as it is and under each tiling that is tried."""
 
     def measure(graph: Graph, _: object) -> Graph:
@@ -143,7 +145,11 @@ def measured_step(
         return with_measurements(graph, memory, costs)
 
     step = capture.at(capture.sizes(inputs), options.passes, options.updates(capture, inputs))
-    return model_of(step, measure)
+    real = dict(zip(step.inputs, inputs, strict=True))
+    try:
+        yield model_of(step, measure)
+    finally:
+        real.clear()  # A plan leads to `measure`, and must not keep a batch alive.
 
 
 def plan_frontier(
@@ -152,18 +158,22 @@ def plan_frontier(
     return frontier(model, budgets, points=points, tile=options.tile, **options.effort(model))
 
 
-def plan_step(model: StepModel, options: Options) -> Plan:
+def plan_step(model: StepModel, options: Options, shape: Mapping[str, int] | None = None) -> Plan:
+    """The plan that the cache has, or else the result of a search."""
     budget = options.budget_for(model.step)
 
     def load(path: Path) -> Plan | None:
         saved = load_plan(path, model)
         wanted = saved.peak if budget is None else parse_budget(budget, saved.unplanned_peak)
-        return saved if isinstance(saved.model, StepModel) and saved.budget == wanted else None
+        is_same = (saved.budget, saved.shape) == (wanted, shape or {})
+        return saved if isinstance(saved.model, StepModel) and is_same else None
 
-    key = ("plan", options.cache is not None and model.graph.fingerprint, budget, options.tile)
-    return options.cached(key, load, lambda: search(model, options))
+    def search() -> Plan:
+        with suggesting_outputs(model.step, shape):
+            return plan_tiled(
+                model.tiler, budget, options.tile, shape=shape, **options.effort(model)
+            )
 
-
-def search(model: StepModel, options: Options, shape: Mapping[str, int] | None = None) -> Plan:
-    budget = options.budget_for(model.step)
-    return plan_tiled(model.tiler, budget, options.tile, shape=shape, **options.effort(model))
+    fingerprint = options.cache is not None and model.graph.fingerprint
+    key = ("plan", fingerprint, budget, options.tile, *sorted((shape or {}).items()))
+    return options.cached(key, load, search)

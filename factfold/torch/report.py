@@ -1,16 +1,18 @@
 """What a user learns about the plan of a step."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from torch import nn
 
-from factfold.ir import Displayable, Node, Term, evaluate, format_bytes
-from factfold.solver import Plan
+from factfold.ir import Displayable, Node, Term, Value, evaluate, format_bytes
+from factfold.solver import GraphBudgetError, Plan
 
 from .capture import Step
 from .measuring import library_bytes
+from .tensors import tensor_type_of
 
 _MODULES_SHOWN = 5
 _WORKSPACE = "(workspace)"
@@ -129,3 +131,30 @@ def tensor_labels(step: Step) -> dict[str, str]:
         if gradient is not None:
             labels[step.owners[gradient.name]] = f"{name}.grad"
     return labels
+
+
+@contextmanager
+def suggesting_outputs(step: Step, shape: Mapping[str, int] | None) -> Iterator[None]:
+    """Add to a budget error that outputs beside the loss are to blame, if they are."""
+    try:
+        yield
+    except GraphBudgetError as error:
+        results = {n: r for n, r in enumerate(step.results) if isinstance(r, Value)}
+        sizes = {
+            n: evaluate(tensor_type_of(result).nbytes, shape or {}) * (1 + (n in step.tangents))
+            for n, result in results.items()
+            if result.shape
+        }
+        # They may also be what keeps the largest tensors from being tiled.
+        enough = min(error.smallest_peak - error.budget, error.smallest_peak // 4)
+        if len(results) < 2 or not step.tangents or sum(sizes.values()) < max(enough, 1):
+            raise
+        largest = results[max(sizes, key=sizes.__getitem__)]
+        message = (
+            f"{error}.\nThe module's outputs, with room for their gradients, hold "
+            f"{format_bytes(sum(sizes.values()))} until the backward pass ends; the largest comes "
+            f"from {tensor_labels(step).get(largest.name, 'the inputs')}. If some are unused, name "
+            'or number the others, as in outputs=["loss"]'
+        )
+        cause, _, *rest = error.args
+        raise GraphBudgetError(cause, message, *rest) from None

@@ -6,24 +6,24 @@ is within the budget serves, and a search runs only if there is none or that one
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from factfold.ir import FactfoldError, compile_terms
+from factfold.ir import FactfoldError, Graph, compile_terms, evaluate
 from factfold.solver import (
     BudgetError,
     MemoryModel,
     Plan,
     PlanError,
+    Tiling,
     check_plan,
     load_plan,
-    plan,
     search,
 )
 
@@ -33,8 +33,10 @@ from .executable import Executable
 from .frontend import Choice
 from .importer import as_term_if_size
 from .optimizer import Updates
-from .planning import Options
+from .passes import FORWARD_END
+from .planning import Options, plan_step
 from .report import StepPlan, describe_plan
+from .tiling.tiler import model_of, step_in
 
 TOLERANCE = 0.02
 """By how much a reused schedule's overhead may exceed what a search is expected to give."""
@@ -47,7 +49,7 @@ class SchedulePool:
 
     def __init__(self, capture: Capture, step: Step, options: Options, budget: int) -> None:
         self._capture, self._options, self._budget = capture, options, budget
-        self._untiled = _Variant(step, options)
+        self._untiled, self._tiled = _Variant(step, options), list[_Variant]()
         self._overheads = {1.0: 0.0}  # What searches gave, by the budget's share of the peak.
 
     @staticmethod
@@ -63,46 +65,86 @@ class SchedulePool:
         return SchedulePool(capture, step, options, budget)
 
     def choose(self, inputs: Sequence[Any]) -> Choice | None:
-        """The choice for a call, or None if no schedule of the untiled step is found to fit."""
+        """The choice for a call, or None if no plan of the symbolic step is found to fit."""
         symbols = self._capture.symbol_values(self._capture.sizes(inputs))
-        here = self._untiled.at(symbols, inputs)
-        share = min(self._budget / max(here.peak(here.variant.known[0]), 1), 1.0)
-        best = here.cheapest(self._budget)
+        untiled = self._untiled.at(symbols, inputs)
+        unplanned = _Run(untiled, untiled.variant.known[0])
+        share = min(self._budget / max(unplanned.peak, 1), 1.0)
         shares, overheads = zip(*sorted(self._overheads.items()), strict=True)
-        if best is None or here.overhead(best) > np.interp(share, shares, overheads) + TOLERANCE:
+        most_cost = unplanned.cost * (1 + np.interp(share, shares, overheads) + TOLERANCE)
+
+        places, best = [untiled], self._cheapest(untiled.runs())
+        if best is None or (self._options.tile and best.cost > most_cost):
+            places += (v.at(symbols, inputs) for v in self._tiled if v.applies(symbols))
+            best = self._cheapest(run for place in places for run in place.runs())
+        if best is None or best.cost > most_cost:
+            # Only the first search makes the whole effort, and a later one if it has to.
+            best = self._cheapest(map(self._improve, places)) if len(shares) > 1 else None
             try:
-                best = here.variant.add(self._search(here, best))
+                best = best or self._search(untiled, inputs)
             except BudgetError:
                 return None
-            self._overheads[share] = here.overhead(best)
-        return here.choice(best, self._budget)
+            self._overheads[share] = best.cost / max(unplanned.cost, 1) - 1
+        return best.choice(self._budget, unplanned)
 
-    def _search(self, here: _Sizes, start: _Schedule | None) -> Plan:
-        """The first search makes the whole effort. Later ones make it only if they have to."""
-        options, budget = self._options, self._budget
-        model, shape = here.variant.model, here.shape
+    def _cheapest(self, runs: Iterable[_Run | None]) -> _Run | None:
+        fitting = (run for run in runs if run is not None and run.peak <= self._budget)
+        return min(fitting, key=lambda run: run.cost, default=None)
+
+    def _improve(self, here: _Sizes) -> _Run | None:
+        """Search briefly, from the best schedule that is known."""
+        options, budget, model, shape = self._options, self._budget, here.variant.model, here.shape
 
         def load(path: Path) -> Plan | None:
             saved = load_plan(path, model)
             is_same = saved.model is model and (saved.budget, saved.shape) == (budget, shape)
             return saved if is_same else None
 
-        def improve() -> Plan:
-            tasks = (start or min(here.variant.known, key=here.peak)).tasks
-            work = _LATER_WORK_PER_TASK * len(model.tasks)
-            effort = {"work_limit": work, "seed": options.seed, "backend": "none"}
-            found = search(model.problem(shape), budget, start=tasks, **effort)
+        def make() -> Plan:
+            start = min(here.runs(), key=lambda run: (max(run.peak, budget), run.cost))
+            found = search(
+                model.problem(shape),
+                budget,
+                start=start.schedule.tasks,
+                work_limit=_LATER_WORK_PER_TASK * len(model.tasks),
+                seed=options.seed,
+                backend="none",
+            )
             checked = check_plan(model, model.node_schedule(found.schedule), budget, shape=shape)
             return replace(checked, stop_reason=found.stop_reason)
 
-        def make() -> Plan:
-            if len(self._overheads) > 1:
-                with suppress(BudgetError):
-                    return improve()
-            return plan(model, budget, shape=shape, **options.effort(model))
-
         fingerprint = options.cache is not None and model.graph.fingerprint
-        return options.cached(("plan", fingerprint, budget, sorted(shape.items())), load, make)
+        with suppress(BudgetError):
+            found = options.cached(
+                ("plan", fingerprint, budget, *sorted(shape.items())), load, make
+            )
+            return _Run(here, here.variant.add(found))
+        return None
+
+    def _search(self, untiled: _Sizes, inputs: Sequence[Any]) -> _Run:
+        """Plan the step as it would be planned alone, with tiles if need be."""
+        options, step = self._options, self._untiled.traced
+        symbols = self._capture.symbol_values(self._capture.sizes(inputs))
+        real = list(inputs)
+
+        def measure(graph: Graph, _: object) -> Graph:
+            excess = Excess(replace(step, graph=graph), self._budget, options.files)
+            return excess.graph(excess.at(symbols, real))
+
+        model = model_of(step, measure)
+        try:
+            found = plan_step(model, options, {name: symbols[name] for name in model.graph.symbols})
+        finally:
+            real.clear()  # A plan leads to `measure`, and must not keep a batch alive.
+        here = untiled
+        if found.model is not model:
+            self._tiled.append(_Variant(step_in(found.model), options, found.tiling))
+            here = self._tiled[-1].at(symbols, inputs)
+        checked = check_plan(
+            here.variant.model, found.part_schedules, self._budget, shape=here.shape
+        )
+        notes = {"lower_bound": found.lower_bound, "stop_reason": found.stop_reason}
+        return _Run(here, here.variant.add(replace(checked, **notes)))
 
 
 class _Schedule:
@@ -126,10 +168,17 @@ class _Schedule:
 class _Variant:
     """One graph of the step, with its known schedules. The first is the graph's own order."""
 
-    def __init__(self, step: Step, options: Options) -> None:
-        self._traced = self.step = step
+    def __init__(self, step: Step, options: Options, tiling: Tiling | None = None) -> None:
+        self.traced = self.step = step
+        self.tiling = tiling
         self._excess = Excess(step, options.budget_bytes, options.files)
         self.known: list[_Schedule] = []
+
+    def applies(self, symbols: Mapping[str, int]) -> bool:
+        """Whether no tile is empty at a shape, which the step shows by a workspace."""
+        return not evaluate(
+            self.traced.graph.node(FORWARD_END).workspace, symbols, overflow="exact"
+        )
 
     def at(self, symbols: Mapping[str, int], inputs: Sequence[Any]) -> _Sizes:
         count = len(self._excess.symbols)
@@ -151,7 +200,7 @@ class _Variant:
 
     def _lower(self, values: Mapping[str, int]) -> None:
         """Make the memory model, anew whenever another kernel has been seen to exceed the trace."""
-        self.step = replace(self._traced, graph=self._excess.graph())
+        self.step = replace(self.traced, graph=self._excess.graph())
         self.model = MemoryModel(self.step.graph, self.step.parts)
         nodes, sizes = self.step.graph.nodes, self.model.sizes
         self._evaluate = compile_terms(
@@ -177,30 +226,39 @@ class _Sizes(NamedTuple):
     def shape(self) -> dict[str, int]:
         return self.variant.shape_in(self.symbols)
 
-    def peak(self, schedule: _Schedule) -> int:
-        change, sizes = np.zeros(len(schedule.nodes) + 1, np.int64), self.sizes[schedule.buffers]
+    def runs(self) -> list[_Run]:
+        return [_Run(self, schedule) for schedule in self.variant.known]
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """A schedule at one shape."""
+
+    here: _Sizes
+    schedule: _Schedule
+
+    @cached_property
+    def peak(self) -> int:
+        here, schedule = self.here, self.schedule
+        change, sizes = np.zeros(len(schedule.nodes) + 1, np.int64), here.sizes[schedule.buffers]
         np.add.at(change, schedule.first, sizes)
         np.subtract.at(change, schedule.last + 1, sizes)
-        return int((change.cumsum()[:-1] + self.workspaces[schedule.nodes]).max(initial=0))
+        return int((change.cumsum()[:-1] + here.workspaces[schedule.nodes]).max(initial=0))
 
-    def cost(self, schedule: _Schedule) -> float:
-        return float(self.costs[schedule.nodes].sum(dtype=float))
+    @cached_property
+    def cost(self) -> float:
+        return float(self.here.costs[self.schedule.nodes].sum(dtype=float))
 
-    def overhead(self, schedule: _Schedule) -> float:
-        return self.cost(schedule) / max(self.cost(self.variant.known[0]), 1) - 1
-
-    def cheapest(self, budget: int) -> _Schedule | None:
-        fitting = (known for known in self.variant.known if self.peak(known) <= budget)
-        return min(fitting, key=self.cost, default=None)
-
-    def choice(self, schedule: _Schedule, budget: int) -> Choice:
-        found, shape, step = schedule.plan, self.shape, self.variant.step
+    def choice(self, budget: int, unplanned: _Run) -> Choice:
+        found, variant, shape = self.schedule.plan, self.here.variant, self.here.shape
+        step, source = variant.step, {"source_cost": unplanned.cost, "source_peak": unplanned.peak}
+        tiling = variant.tiling and replace(variant.tiling, shape=shape, **source)
 
         @cache
         def report() -> StepPlan:
-            if (found.shape, found.budget) == (shape, budget):
-                return describe_plan(found, step)
-            checked = check_plan(found.model, found.part_schedules, budget, shape=shape)
-            return describe_plan(checked, step)
+            is_same = (found.shape, found.budget) == (shape, budget)
+            schedules = found.part_schedules
+            plan = found if is_same else check_plan(found.model, schedules, budget, shape=shape)
+            return describe_plan(replace(plan, tiling=tiling), step)
 
-        return Choice(report, schedule.executable, self.symbols)
+        return Choice(report, self.schedule.executable, self.here.symbols)

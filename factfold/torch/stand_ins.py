@@ -38,13 +38,14 @@ def with_tensors(node: Node, make: Callable[[Value], Any]) -> Arguments:
 def stand_ins(node: Node, types: Mapping[str, TensorType], integer: int) -> dict[str, torch.Tensor]:
     """Tensors of these types for a node's inputs, by name, in which integers are ``integer``.
 
+    With 0, masks are full; with 1, they are empty.
     Where an operator's arguments are known to have to agree with each other, they do. On an
     accelerator, a kernel that finds them otherwise would end the process.
     """
     tensors = {name: _filled(kind, integer) for name, kind in types.items()}
     schema = schema_of(target_of(node), *with_tensors(node, lambda value: tensors[value.name]))
     if schema is not None:
-        if adjust := _ADJUSTMENTS.get(node.operator.name.rpartition(".")[0]):
+        if adjust := _ADJUSTMENTS.get(_family(node)):
             adjust(schema.arguments)
         if torch.is_tensor(bag_sizes := schema.arguments.get("bag_size")):
             _compact(bag_sizes).fill_(1)  # Empty bags would be skipped.
@@ -55,7 +56,7 @@ def _filled(kind: TensorType, integer: int) -> torch.Tensor:
     dtype = torch_dtype(kind.dtype)
     # A full mask selects the most; 0.5 is a valid probability, variance and divisor.
     is_real = dtype.is_floating_point or dtype.is_complex
-    fill = 0.5 if is_real else True if dtype is torch.bool else integer
+    fill = 0.5 if is_real else not integer if dtype is torch.bool else integer
     return tensor_of(kind, partial(torch.full, fill_value=fill))
 
 
@@ -64,12 +65,21 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
     return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
+def needs_both_extremes(node: Node) -> bool:
+    """Whether a node's memory depends on its mask, and may be largest at either end."""
+    return _family(node) == "aten.masked_scatter_backward"
+
+
+def _family(node: Node) -> str:
+    return node.operator.name.rpartition(".")[0]
+
+
 def _limit_mask(mask: torch.Tensor, over: torch.Tensor, available: int) -> None:
-    """Select nearly all that is available: with some left over, the backward pass has to pad."""
+    """Let a mask, broadcast over a tensor, select no more elements than are available."""
     own = _compact(mask)
     repetitions = prod(torch.broadcast_shapes(mask.shape, over.shape)) // max(own.numel(), 1)
-    count = (available - 1) // max(repetitions, 1)
-    own.copy_(torch.arange(own.numel(), device=own.device).view(own.shape) < count)
+    count = available // max(repetitions, 1)
+    own &= torch.arange(own.numel(), device=own.device).view(own.shape) < count
 
 
 def _split_evenly(counts: torch.Tensor, total: int) -> None:
@@ -88,7 +98,8 @@ def _adjust_segments(given: Named) -> None:
 
 def _adjust_groups(given: Named) -> None:
     """Give the first group all the rows: an empty one is skipped, and the largest needs most."""
-    left, right, *_ = given.values()
+    is_aten = "self" in given
+    left, right = (given[name] for name in (("self", "mat2") if is_aten else ("input", "weight")))
     if given["offs"] is not None:
         _compact(given["offs"]).fill_(
             left.shape[0] if right.ndim == 3 else right.shape[left.ndim - 2]

@@ -183,11 +183,13 @@ class _Search:
 
     def _is_hopeless(self) -> bool:
         """Whether the results alone, which no tiling shrinks, are too large for the budget."""
+        return self.budget is not None and self.budget < self._result_bytes()
+
+    def _result_bytes(self) -> int:
         model = self.tiler.model
         places = filter(None, (model.locate(value.name) for value in model.graph.outputs))
         held = {buffer for _, buffers in places for buffer in buffers}
-        least = sum(self.unplanned.trace.sizes[buffer] for buffer in held)
-        return self.budget is not None and self.budget < least
+        return sum(self.unplanned.trace.sizes[buffer] for buffer in held)
 
     def _may_beat(self, variant: Variant, rival: Trial | None) -> bool:
         """Whether a variant would be the cheaper if it had to recompute nothing."""
@@ -213,6 +215,8 @@ class _Search:
             raise error
         cause = error.args[0]
         # A proof about one tiling says nothing of the others.
-        if tile is not False and self.tiled and not self._is_hopeless() and cause.proved:
-            cause = BudgetError(*cause.args[:2], False, *cause.args[3:])
+        if tile is not False and type(cause) is BudgetError and (self.tiled or self._is_hopeless()):
+            found = cause.task, cause.buffers, cause.schedule
+            proved, least = self._is_hopeless(), self._result_bytes()
+            cause = BudgetError(cause.budget, cause.smallest_peak, proved, *found, least)
         raise self.tiler.named(cause, best.variant.model) from None

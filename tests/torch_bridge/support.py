@@ -100,3 +100,27 @@ def mlp(depth=6):
 
 def batch(rows=256):
     return torch.randn(rows, 16)
+
+
+def one_step(step, _):
+    loss = step(batch()).square().mean()
+    loss.backward()
+    return loss.detach()
+
+
+def assert_like_eager(make, run=one_step, budget="80%", **options):
+    """What ``run(step, module)`` returns, the gradients and the buffers are those of eager mode."""
+    seen = []
+    for wrap in (lambda module: module, lambda module: planned(module, budget, **options)):
+        torch.manual_seed(0)
+        module = make()
+        step = wrap(module)
+        result = run(step, module)
+        gradients = {f"{name}.grad": p.grad for name, p in module.named_parameters()}
+        seen.append({"result": result} | gradients | dict(module.named_buffers()))
+    torch.testing.assert_close(seen[1], seen[0], rtol=1e-4, atol=1e-5)
+    return step
+
+
+def layers(depth=2, width=16):
+    return nn.Sequential(*stack(nn.Tanh, depth=depth, width=width))

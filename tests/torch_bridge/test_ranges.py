@@ -129,7 +129,7 @@ def test_repeated_calls_leave_no_context_variables_behind():
 
 def test_a_range_that_cannot_fit_names_a_shape():
     with pytest.raises(ff.RangeError, match="rows = 900") as caught:
-        ranged(mlp(2), "20kB").prepare(torch.randn(4, 16))
+        ranged(mlp(2), "20kB", tile=False).prepare(torch.randn(4, 16))
     assert caught.value.shape == {"rows": 900}
 
 

@@ -19,7 +19,7 @@ from ..errors import CaptureError
 from ..executable import Executable
 from ..frontend import Choice, Entry
 from ..outputs import as_output_names
-from ..planning import Options, search
+from ..planning import Options, plan_step
 from ..private.dynamo import marked_dynamic, only_marked_sizes_vary
 from ..report import StepPlan, describe_plan
 from ..tiling.tiler import step_in
@@ -118,7 +118,7 @@ class RangeEntry(Entry):
         pieces, uncovered, reason = self._cover(args, kwargs, axes)
         highest = {piece: highest_unplanned(piece.model, piece.shapes) for piece in pieces}
         if (wanted := options.budget_for(pieces[0].step)) is None:
-            lowest = (search(p.model, options, at.shape) for p, at in highest.items())
+            lowest = (plan_step(p.model, options, at.shape) for p, at in highest.items())
             budget = max(found.peak for found in lowest)
         else:
             budget = parse_budget(wanted, max(at.peak for at in highest.values()))

@@ -296,4 +296,5 @@ def _budget_error(state: Search) -> BudgetError:
         copies = lifetimes(dependences.problem, schedule)
         task = schedule[step]
         buffers = dependences.largest_first(b for b, first, last in copies if first <= step <= last)
-    return BudgetError(state.budget, peak, state.impossible, task, buffers, schedule)
+    proved = state.impossible
+    return BudgetError(state.budget, peak, proved, task, buffers, schedule, state.peak_bound)

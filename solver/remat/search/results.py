@@ -89,8 +89,9 @@ class SearchProgress:
 class BudgetError(NotFoundError):
     """No schedule was found within ``budget``; ``proved`` says whether none exists.
 
-    ``schedule`` has the ``smallest_peak`` found. ``task`` and ``buffers`` (largest first) force
-    the failure if it is proved, and otherwise are the step and the values at that peak.
+    ``schedule`` has the ``smallest_peak`` found, and no schedule at all has a peak below
+    ``peak_bound``. ``task`` and ``buffers`` (largest first) force the failure if it is proved, and
+    otherwise are the step and the values at the smallest peak.
     """
 
     def __init__(
@@ -101,8 +102,10 @@ class BudgetError(NotFoundError):
         task: int,
         buffers: tuple[int, ...],
         schedule: tuple[int, ...],
+        peak_bound: int = 0,
     ) -> None:
-        super().__init__(budget, smallest_peak, proved, task, buffers, schedule)
+        super().__init__(budget, smallest_peak, proved, task, buffers, schedule, peak_bound)
+        self.peak_bound = max(peak_bound, budget + 1 if proved else 0)
         self.budget, self.smallest_peak, self.proved = budget, smallest_peak, proved
         self.task, self.buffers, self.schedule = task, buffers, schedule
 
@@ -117,15 +120,21 @@ class BudgetError(NotFoundError):
             values += f" and {len(self.buffers) - len(shown)} more"
         values = values or "its workspace"
         smallest = f"The smallest peak found is {exact_bytes(self.smallest_peak)}"
+        if self.peak_bound >= self.smallest_peak:
+            floor = ". None lower exists"
+        elif self.peak_bound:
+            floor = f". A lower one may exist, but none below {exact_bytes(self.peak_bound)}"
+        else:
+            floor = ""
         if self.proved:
             return (
                 f"no plan fits in {exact_bytes(self.budget)}, and this is proved: step {step} "
-                f"needs room for {values}. {smallest}: raise the budget to that"
+                f"needs room for {values}. {smallest}: raise the budget to that{floor}"
             )
         return (
             f"found no plan that fits in {exact_bytes(self.budget)}, though it is not proved "
             f"impossible. {smallest}, at step {step} with {values}: raise the budget to that, "
-            "or search for longer"
+            f"or search for longer{floor}"
         )
 
     def __str__(self) -> str:
