@@ -15,6 +15,7 @@ _MOVES_PER_CP_SAT_SECOND = 6_000_000
 _MOVES_PER_Z3_UNIT = 0.5
 _MOVES_PER_TERM = 10
 _MOVES_PER_CALL = 10_000
+_LEAST_COUNTED = 20
 
 
 def solver_for(backend: str) -> str:
@@ -36,10 +37,14 @@ class Answer(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """The range of the objective to look in. No solution at all may cost less than ``least``."""
+    """What to look for: a solution of at most ``most``, and within ``gap`` of the cheapest."""
 
     least: int = 0
+    """What every solution is known to cost."""
     most: int | None = None
+    gap: int = 0
+    linear: bool = True
+    """Whether CP-SAT should bound by linear programs, which suit knapsacks and not orders."""
 
 
 def solve(
@@ -91,7 +96,15 @@ class _CpSat:
             if limits.cancelled:
                 return
         for weights, limit in model.reduced_sums():
-            self._state_sum(proto.constraints.add().linear, weights, 0, limit)
+            self._state_knapsack(weights, limit)
+        options = self.solver.parameters
+        options.num_workers = 1
+        options.catch_sigint_signal = False
+        options.cp_model_probing_level = 0
+        options.use_sat_inprocessing = False
+        options.max_num_cuts = 0
+        options.max_presolve_iterations = 1
+        options.presolve_substitution_level = 0  # It would remove the counts of a knapsack.
 
     def minimize(self, goal: Goal, work: float) -> Answer:
         cp, model, proto = self.cp, self.model, self.proto
@@ -102,6 +115,8 @@ class _CpSat:
         if hint:
             proto.solution_hint.vars.extend(list(hint))
             proto.solution_hint.values.extend(list(hint.values()))
+        self.solver.parameters.absolute_gap_limit = goal.gap
+        self.solver.parameters.linearization_level = 2 if goal.linear else 0
         status = self._run(work)
         if status == cp.INFEASIBLE:
             return Answer(None, math.inf)
@@ -113,7 +128,7 @@ class _CpSat:
             least = response.inner_objective_lower_bound
             return Answer(None, max(least + offset, 0) if least else 0)
         true = {x for x, value in enumerate(response.solution, start=1) if value}
-        if status == cp.OPTIMAL:
+        if status == cp.OPTIMAL and not goal.gap:
             return Answer(true, model.cost_of(true))
         return Answer(true, max(response.inner_objective_lower_bound + offset, 0))
 
@@ -127,13 +142,6 @@ class _CpSat:
         if self.limits.stopped():
             return None
         options = self.solver.parameters
-        options.num_workers = 1
-        options.catch_sigint_signal = False
-        options.linearization_level = 2
-        options.cp_model_probing_level = 0
-        options.add_lp_constraints_lazily = False
-        options.max_presolve_iterations = 1
-        options.absolute_gap_limit = 0
         options.max_deterministic_time = work / _MOVES_PER_CP_SAT_SECOND
         options.max_time_in_seconds = max(self.limits.seconds_left, 0)
         self.limits.interrupt = self.solver.stop_search
@@ -141,6 +149,26 @@ class _CpSat:
         seconds = self.solver.response_proto.deterministic_time
         self.limits.spent += int(seconds * _MOVES_PER_CP_SAT_SECOND)
         return status
+
+    def _state_knapsack(self, weights: Mapping[int, int], limit: int) -> None:
+        """Count the items of each common size, so that the solver can branch on the counts.
+
+        A network of equal layers has more choices of equal worth than it could try one by one.
+        """
+        by_weight: dict[int, list[int]] = {}
+        for x, weight in weights.items():
+            by_weight.setdefault(weight, []).append(x)
+        terms = {}
+        for weight, items in by_weight.items():
+            if len(items) < _LEAST_COUNTED:
+                terms.update(dict.fromkeys(items, weight))
+                continue
+            self.proto.variables.add().domain.extend((0, len(items)))
+            count = len(self.proto.variables)
+            equation = dict.fromkeys(items, 1) | {count: -1}
+            self._state_sum(self.proto.constraints.add().linear, equation, 0, 0)
+            terms[count] = weight
+        self._state_sum(self.proto.constraints.add().linear, terms, 0, limit)
 
     @staticmethod
     def _state_sum(target: Any, weights: Mapping[int, int], least: int, most: int) -> int:
@@ -183,7 +211,7 @@ class _Z3:
         solver.add(*self.assumptions)
         best, least, most = None, goal.least, goal.most
         halve = False
-        while least <= most:
+        while least <= most and (best is None or least + goal.gap <= most):
             solver.add(cost <= most)
             middle = (least + most) // 2 if halve else most
             answer = self._check(work, cost <= middle)
@@ -196,7 +224,7 @@ class _Z3:
             else:
                 return Answer(best, least)
             halve = not halve
-        return Answer(best, math.inf if best is None else most + 1)
+        return Answer(best, math.inf if best is None else min(least, most + 1))
 
     def core(self, work: float) -> set[int] | None:
         if self._check(work, *self.assumptions) != self.z3.unsat:

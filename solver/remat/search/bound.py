@@ -1,26 +1,24 @@
-"""The lower bound: solve a relaxation, see where its schedule overflows, and look there too."""
+"""Lower bounds on the peak, and on the cost of recomputations within a budget."""
 
 from __future__ import annotations
 
 import math
-import statistics
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
+from itertools import pairwise
 
 from ...limits import Limits
-from .backends import Goal, solve, unsat_core
-from .booleans import TRUE, holds, whole_costs
+from .backends import solve
+from .booleans import TRUE
 from .dependences import Candidate, DependenceIndex
 from .min_cut import hardest_points
+from .refinement import OrderRefinement, Refinement, StageRefinement
 from .relaxation import Relaxation, stage_ranges
 from .results import Bound
-from .simulator import ScheduleError, simulate
 
-_MOST_VARIABLES = 60_000
-_MOVES_PER_VARIABLE = 20
-_MOST_SIDE_POINTS = 12
-_NEAR = 0.85  # A task that needs this share of the budget in every order is worth a side point.
+_MOST_HARD_POINTS = 24
+_MOST_DROP_POINTS = 8
+_NEAR = 0.6  # A task is hard if it needs this share of the budget in every order.
+_LEAD = 4  # The relaxation with the higher bound gets so many times the other's work.
 
 
 def largest_step(dependences: DependenceIndex) -> tuple[int, Bound]:
@@ -68,132 +66,62 @@ class LowerBoundSearch:
         assumed: Sequence[Mapping[int, int]] = (),
     ) -> None:
         self.dependences, self.budget, self.backend = dependences, budget, backend
-        self.assumed = assumed
-        self.core = list(range(len(assumed)))
         self.bound = Bound(0)
-        self.points: list[int] = []
-        self.side_points: list[int] = []
-        self.rounds = self.newest = 0
-        # Recomputations that overflowed, each with the point that ends its stage.
-        self.probes: set[tuple[int, int]] = set()
-        self.round_work = 2_000_000.0
-        self.finished = backend == "none"
-        self._ranges = stage_ranges(dependences, self.points)
-        self._hardest: list[int] = []
-        self._radius = math.inf
+        self.rounds = 0
+        self._stages = StageRefinement(dependences, budget, backend, assumed)
+        self._refinements: list[Refinement] = [self._stages]
+
+    @property
+    def finished(self) -> bool:
+        is_met = any(each.is_met for each in self._refinements)
+        return self.backend == "none" or is_met or all(r.finished for r in self._refinements)
+
+    @property
+    def round_work(self) -> float:
+        return self._next().round_work
+
+    @property
+    def core(self) -> list[int]:
+        return self._stages.core
 
     def advance(self, best: Candidate | None, limits: Limits) -> list[int] | None:
         """Make one round, given a known schedule. Return the relaxation's own schedule."""
-        best_extra = best.extra if best and best.peak <= self.budget else None
+        refinement = self._next()
         if not self.rounds:
-            self._add_first_point(best, limits)
+            self._begin(best, limits)
         self.rounds += 1
-        relaxation = self._relaxation()
-        model = relaxation.model
-        limits.spent += _MOVES_PER_VARIABLE * model.variables
-        costs, unit = whole_costs([task.cost for task in self.dependences.tasks])
-        first_runs = relaxation.minimize_cost(costs)
-        ceiling, goal = math.inf, Goal()
-        if best_extra is not None:
-            ceiling = first_runs + math.ceil(Fraction(best_extra) / unit)
-            goal = goal._replace(most=int(ceiling) - 1)
-        work = min(self.round_work, max(limits.work_left, 0))
-        answer = solve(model, self.backend, limits, work, goal)
-        least = min(answer.bound, ceiling)
-        if least == math.inf:
-            if self.assumed:
-                core = unsat_core(model, self.backend, limits, self.round_work)
-                self.core = [model.assumptions.index(x) for x in core]
-            self.bound = least_memory_at(self.dependences, self.newest, self.backend, limits)[1]
-        else:
-            extra = float((int(least) - first_runs) * unit)
-            if best_extra is not None:
-                extra = min(extra, best_extra)
-            if extra > self.bound.extra:
-                self.bound = Bound(extra, self.newest)
-        self.finished = answer.impossible
-        if answer.true is None:
-            self.round_work *= 2
-            return None
-        solved = least >= model.cost_of(answer.true)
-        schedule = relaxation.schedule(answer.true)
-        try:
-            valid, grown = True, self._add_overflow_points(schedule)
-        except ScheduleError as error:
-            valid, grown = False, error.other is not None and self._add(error.other)
-        if any(holds(x, answer.true) for x in relaxation.truncated):
-            self._radius, grown = 2 * self._radius, True
-        elif self._radius == math.inf and self.rounds == 1 and self.bound.extra:
-            typical = statistics.median(t.cost for t in self.dependences.tasks if t.cost)
-            self._radius = max(2 * typical, self.bound.extra / 8)
-        if not grown or not self.bound.extra or self.side_points:
-            grown |= self._add_side_points()
-        self.finished = (solved and not grown) or model.variables > _MOST_VARIABLES
-        if not solved:
-            self.round_work *= 2
-        return schedule if valid else None
+        known, before = best.extra if best and best.peak <= self.budget else math.inf, limits.spent
+        schedule = refinement.advance(known, limits)
+        refinement.spent += limits.spent - before
+        if refinement.bound == math.inf:
+            cause = least_memory_at(self.dependences, refinement.newest, self.backend, limits)
+            self.bound = cause[1]
+        elif refinement.bound > self.bound.extra:
+            self.bound = Bound(refinement.bound, refinement.newest)
+        return schedule
 
-    def _relaxation(self) -> Relaxation:
-        relaxation = Relaxation(self.dependences, self.points, self._radius)
-        model = relaxation.model
-        for point in range(len(self.points)):
-            model.require_at_most(relaxation.memory(point), self.budget)
-        for task, point in sorted(self.probes):
-            relaxation.limit_memory_within(task, self.points.index(point), self.budget)
-        relaxation.limit_memory_beside(self.side_points, self.budget)
-        for index, each in enumerate(self.dependences.tasks):
-            if each.max_runs is not None:
-                relaxation.limit_runs(index, each.max_runs)
-        for caps in self.assumed:
-            guard = model.assume()
-            for index, most in caps.items():
-                relaxation.limit_runs(index, most, guard)
-        return relaxation
-
-    def _add_first_point(self, best: Candidate | None, limits: Limits) -> None:
-        """Add the point where reordering can help least."""
+    def _begin(self, best: Candidate | None, limits: Limits) -> None:
+        """Start where reordering can help least, and at the forced discards."""
         dependences, memory = self.dependences, self.dependences.unplanned_memory
-        if max(memory, default=0) <= self.budget:
-            return
-        order = best.schedule if best else range(len(memory))
-        near = int(_NEAR * self.budget)
-        self._hardest = hardest_points(dependences, order, near, _MOST_SIDE_POINTS + 1, limits)
-        self.newest = self._hardest[0] if self._hardest else memory.index(max(memory))
-        self._add(self.newest)
+        points = sorted({task for task, _ in dependences.drops})[:_MOST_DROP_POINTS]
+        if max(memory, default=0) > self.budget:
+            order, near = best.schedule if best else range(len(memory)), int(_NEAR * self.budget)
+            hard = hardest_points(dependences, order, near, _MOST_HARD_POINTS, limits)
+            points.insert(0, hard[0] if hard else memory.index(max(memory)))
+            if not self._stages.assumed and not _are_ordered(dependences, hard):
+                orders = OrderRefinement(dependences, self.budget, self.backend, hard)
+                self._refinements.append(orders)
+        self._stages.begin(points)
 
-    def _add_side_points(self) -> bool:
-        """Add a few of the hardest points, beside the others where they have no fixed place."""
-        known = {*self.points, *self.side_points}
-        waiting = [task for task in self._hardest if task not in known]
-        added = [] if self.dependences.keep_order else waiting[: 2 + len(self.side_points) // 2]
-        for task in added:
-            if not self._add(task):
-                self.side_points.append(task)
-        return bool(added)
+    def _next(self) -> Refinement:
+        def turn(each: Refinement) -> tuple[bool, float]:
+            return each.finished, each.spent / (_LEAD if each.bound >= self.bound.extra else 1)
 
-    def _add_overflow_points(self, schedule: Sequence[int]) -> bool:
-        """Add what the relaxation lacks to see the worst overflow; say whether there was any."""
-        memory = simulate(self.dependences.problem, schedule).memory
-        over = [step for step, used in enumerate(memory) if used > self.budget]
-        firsts = sorted(self.dependences.first_steps(schedule))
-        for step in sorted(over, key=lambda step: -memory[step]):
-            at = min(bisect_left(firsts, step), len(firsts) - 1)
-            point = schedule[firsts[at]]
-            grown = self._add(point)
-            if firsts[at] != step and point in self.points:
-                grown |= self._add(schedule[firsts[at - 1]])
-                grown |= (schedule[step], point) not in self.probes
-                self.probes.add((schedule[step], point))
-            if grown:
-                self.newest = point
-                return True
-        return False
+        return min(self._refinements, key=turn)
 
-    def _add(self, point: int) -> bool:
-        """Add a task as a point, unless it is one or has no fixed place among the points."""
-        is_known = point in self.points or point in self.side_points
-        if is_known or self._ranges[0][point] != self._ranges[1][point]:
-            return False
-        self.points = sorted([*self.points, point])
-        self._ranges = stage_ranges(self.dependences, self.points)
-        return True
+
+def _are_ordered(dependences: DependenceIndex, tasks: Sequence[int]) -> bool:
+    """Whether the first runs of some tasks have the same order in every schedule."""
+    points = sorted(tasks)
+    earliest, _ = stage_ranges(dependences, points)
+    return all(earliest[one] < earliest[other] for one, other in pairwise(points))

@@ -60,13 +60,14 @@ class DependenceIndex:
         """The bytes in use at each task, if each runs once in the reference order."""
         return simulate(self.problem.without_drops()).memory
 
-    def read_after_drop(self) -> list[int]:
-        """The buffers that every schedule recomputes, since a reader waits for their discard."""
-        return [
+    def recomputed_after_drop(self) -> list[int]:
+        """The tasks that every schedule recomputes, since a reader waits for a discard."""
+        read = (
             buffer
             for task, buffer in self.drops
             if any(task in self.earlier[reader] for reader in self.readers[buffer])
-        ]
+        )
+        return sorted({self.producers[buffer] for buffer in read})
 
     def footprint(self, index: int) -> int:
         """The bytes that any run of a task needs for itself."""

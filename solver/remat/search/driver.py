@@ -35,6 +35,7 @@ _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.3
 _WORK_WHILE_LOADING = 4_000_000
 _DONORS = 4
+_LEAST_ROUND = 2_000_000
 # How each method divides its work while no schedule fits, and once one does.
 _SHARES: dict[tuple[str, bool], dict[Kind, float]] = {
     ("default", False): {"relaxation": 0.25, "greedy": 0.15, "annealing": 0.6},
@@ -252,9 +253,6 @@ class Search:
             return "time_limit"
         if not running and not self._shares([]):
             return "converged"
-        # A small problem has only so many schedules worth seeing.
-        if self.fruitless > 20_000 + 1500 * len(self.dependences.tasks) ** 2:
-            return "converged"
         return "work_limit" if limits.work_left <= 0 and not running else None
 
     def _work_left(self, limits: Limits, running: dict[Future[None], Job]) -> float:
@@ -281,7 +279,10 @@ class Search:
         job = Job(kind, self.dependences, self.best, self.goal, own, rng)
         if kind == "relaxation":
             assert self.bounding is not None
-            own.allowed = min(own.allowed, self.bounding.round_work)
+            # A long proof leaves work for the other jobs.
+            own.allowed = min(
+                own.allowed, self.bounding.round_work, max(own.allowed / 2, _LEAST_ROUND)
+            )
             raise_it = job.raise_peak_bound if self.impossible else job.raise_bound
             return job, partial(raise_it, self.bounding, self.method == "default")
         if kind == "encoding":
@@ -349,6 +350,9 @@ class Search:
                 del shares["encoding"]
         if self.backend == "none":
             shares.pop("neighbourhood", None)
+        # A small problem has only so many schedules worth seeing.
+        if self.fruitless > 20_000 + 1500 * len(self.dependences.tasks) ** 2:
+            shares = {kind: shares[kind] for kind in shares if kind == "relaxation"}
         return shares
 
 

@@ -116,7 +116,7 @@ def first_schedule(
     else:
         return schedule
     # Another order, or another moment to recompute, may still do.
-    proved = _cannot_recompute(dependences)
+    proved = any(dependences.tasks[t].most_runs == 1 for t in dependences.recomputed_after_drop())
     enough = min(2 * len(dependences.drops) + 2 * len(order), MOST_SLOTS // (4 * len(order)))
     for stages in () if proved else sorted({min(4, enough), enough} - {0}):
         encoding = StageEncoding(dependences, budget, Family(stages))
@@ -130,10 +130,3 @@ def first_schedule(
         proved = answer.impossible and stages >= len(dependences.drops) + len(order)
     peak = max(dependences.unplanned_memory)
     raise NoScheduleError(budget, peak, proved, task, (), tuple(order))
-
-
-def _cannot_recompute(dependences: DependenceIndex) -> bool:
-    return any(
-        dependences.tasks[dependences.producers[buffer]].most_runs == 1
-        for buffer in dependences.read_after_drop()
-    )

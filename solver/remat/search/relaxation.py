@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import accumulate, combinations
+from collections.abc import Collection, Sequence
 
 from .booleans import FALSE, TRUE, Model, holds
 from .dependences import DependenceIndex
@@ -56,15 +55,19 @@ class Relaxation:
         """The runs that get an input for free."""
         self._radius = radius
         self._distance: dict[int, float] = {}
+        # By stage: whether each buffer that it needs, and does not get for free, was kept for it.
+        self._kept: list[dict[int, int]] = [{} for _ in self.runs]
+        self._second_runs: list[dict[int, int]] = [{} for _ in self.runs]
+        self._early: dict[tuple[int, int], dict[int, int]] = {}
+        # A recomputation that a discard forces, in a stage that has no variable for it.
         self._unseen: dict[int, int] = {}
-        self._recomputed: dict[int, int] = {}
         for stage in reversed(range(len(points) + 1)):
             self._encode_stage(stage)
         self.movable = [t for t, first in enumerate(self.earliest) if first < self.latest[t]]
         for task in self.movable:
             self._encode_first_run(task)
-        for buffer in dependences.read_after_drop():
-            self.model.require_any(self.recomputed(dependences.producers[buffer]))
+        for task in dependences.recomputed_after_drop():
+            self._unseen[task] = self.model.new() if dependences.tasks[task].repeatable else FALSE
 
     def memory(self, point: int) -> list[tuple[int, int]]:
         """The terms of the memory in use at a point, given by its number."""
@@ -73,55 +76,47 @@ class Relaxation:
         ]
         return [*terms, (TRUE, self.dependences.tasks[self.points[point]].workspace)]
 
-    def limit_memory_within(self, task: int, stage: int, budget: int) -> None:
-        """A run within a stage must fit beside all that is held right through that stage."""
-        dependences, runs = self.dependences, self.runs[stage]
-        own = {*dependences.tasks[task].inputs, *dependences.tasks[task].outputs}
-        terms = [(runs.get(task, FALSE), dependences.footprint(task))]
-        for buffer, literal in self.resident[stage].items():
-            producer = dependences.producers[buffer]
-            if buffer not in own and producer != self.points[stage]:
-                through = self.model.implied_by_both(literal, -runs.get(producer, FALSE))
-                terms.append((through, dependences.sizes[buffer]))
-        self.model.require_at_most(terms, budget)
+    def limit_memory_within(
+        self, task: int, stage: int, others: Collection[int], budget: int
+    ) -> None:
+        """Also limit memory at a task's first run within a stage, if it has one.
 
-    def limit_memory_beside(self, side_points: Sequence[int], budget: int) -> None:
-        """Also limit memory at first runs that have no fixed place among the points.
-
-        Each gets its own set of finished tasks. Of any two points one comes first, and what is
-        finished at that one is finished at the other.
+        Each of ``others`` runs before that step, after it, or both at twice the cost. Any other
+        run in the stage gets the benefit of the doubt: neither its inputs nor its outputs count.
         """
-        finished = {point: self._limit_side_point(point, budget) for point in side_points}
-        pairs = list(combinations(side_points, 2))
-        if side_points:
-            finished |= self._finished_at_points()
-            pairs += ((side, point) for side in side_points for point in self.points)
-        for one, other in pairs:
-            first = finished[other][one]
-            self.model.require_any(first, finished[one][other])
-            for here, there in zip(finished[one], finished[other], strict=True):
-                self.model.require_any(-first, -here, there)
-                self.model.require_any(first, -there, here)
+        dependences, model, runs = self.dependences, self.model, self.runs[stage]
+        own, active = dependences.tasks[task], runs.get(task, FALSE)
+        early, late = self._split_runs(task, stage, others)
+        needs = dict(self.resident[stage])
+        for other, literal in late.items():
+            for buffer in dependences.tasks[other].inputs:
+                needs[buffer] = model.implied_by_any(needs.get(buffer, FALSE), literal)
+        held = {}
+        for buffer, need in needs.items():
+            producer = dependences.producers[buffer]
+            if buffer in self._kept[stage]:
+                remade = late.get(producer, runs.get(producer, FALSE))
+                held[buffer] = model.implied_by_both(need, -remade)
+        for buffer in (*own.inputs, *own.outputs):
+            held[buffer] = model.implied_by_any(held.get(buffer, FALSE), active)
+        reads = [(b, x) for other, x in early.items() for b in dependences.tasks[other].inputs]
+        for buffer, need in (*held.items(), *reads):
+            if dependences.producers[buffer] in early and buffer in self._kept[stage]:
+                made = early[dependences.producers[buffer]]
+                model.require_any(-need, made, self._kept[stage][buffer])
+        terms = [(literal, dependences.sizes[buffer]) for buffer, literal in held.items()]
+        model.require_at_most([*terms, (active, own.workspace)], budget)
 
     def limit_runs(self, task: int, most: int, guard: int = TRUE) -> None:
         """Call this last, so that it counts every run that the model knows of."""
         self.model.require_at_most([(x, 1) for x in self._all_runs(task)], most, guard)
 
-    def recomputed(self, task: int) -> int:
-        """A literal that makes the objective pay for at least one recomputation of a task."""
-        if self.dependences.tasks[task].most_runs == 1:
-            return FALSE
-        if task not in self._recomputed:
-            # Two runs in one stage look like one, so give the second a variable of its own.
-            self._unseen[task], self._recomputed[task] = self.model.new(), self.model.new()
-            terms = [(self._recomputed[task], 1), *((x, -1) for x in self._all_runs(task))]
-            self.model.require_at_most(terms, -1)
-        return self._recomputed[task]
-
     def minimize_cost(self, costs: Sequence[int]) -> int:
-        """Set the objective, and return how much of it is first runs and not recomputations."""
-        for runs in (*self.runs, self._unseen):
-            self.model.objective.update((x, costs[t]) for t, x in runs.items() if x != TRUE)
+        """Finish the model. Return how much of its objective is first runs."""
+        for task in self._unseen:
+            self.model.require_at_most([(x, -1) for x in self._all_runs(task)], -2)
+        for runs in (*self.runs, *self._second_runs, self._unseen):
+            self.model.objective.update((x, costs[t]) for t, x in runs.items() if x > TRUE)
         return sum(costs[task] for task in self.movable)
 
     def schedule(self, true: set[int]) -> list[int]:
@@ -148,7 +143,8 @@ class Relaxation:
 
     def _all_runs(self, task: int) -> list[int]:
         own = [TRUE] if task in self.points else []
-        return [*own, *(runs[task] for runs in (*self.runs, self._unseen) if task in runs)]
+        rows = (*self.runs, *self._second_runs, self._unseen)
+        return [*own, *(runs[task] for runs in rows if task in runs)]
 
     def _encode_stage(self, stage: int) -> None:
         dependences, model, distance = self.dependences, self.model, self._distance
@@ -175,11 +171,12 @@ class Relaxation:
                 for buffer in task.inputs:
                     needs[buffer].append(runs)
                     distance[buffer] = min(reach, distance.get(buffer, reach))
-            for buffer in needed if runs != TRUE else ():
+            for buffer in needed:
                 kept = FALSE
                 if self.earliest[index] < stage and buffer not in dropped:
                     kept = self.resident[stage - 1].get(buffer) or model.new()
                     self.resident[stage - 1][buffer] = kept
+                self._kept[stage][buffer] = kept
                 for need in [TRUE] if TRUE in needs[buffer] else needs[buffer]:
                     model.require_any(-need, runs, kept)
 
@@ -207,54 +204,30 @@ class Relaxation:
                 for later in self.runs[stage + 1 :]:
                     model.require_any(-runs, -later.get(other, FALSE))
 
-    def _finished_at_points(self) -> dict[int, list[int]]:
-        """For each point, whether each task has run before it."""
-        rows = [
-            [TRUE if stage >= latest else FALSE for latest in self.latest]
-            for stage in range(len(self.points))
-        ]
-        for task in self.movable:
-            stages = range(self.earliest[task], self.latest[task])
-            sooner = accumulate((self.runs[stage][task] for stage in stages), self.model.either)
-            for stage, literal in zip(stages, sooner, strict=True):
-                rows[stage][task] = literal
-        for row, point in zip(rows, self.points, strict=True):
-            row[point] = FALSE
-        return dict(zip(self.points, rows, strict=True))
+    def _split_runs(
+        self, task: int, stage: int, others: Collection[int]
+    ) -> tuple[dict[int, int], dict[int, int]]:
+        """Whether each of the others runs in a stage before a task first does, and after."""
+        model, runs, early, late = self.model, self.runs[stage], {}, {}
+        for other in sorted(runs.keys() & others - {task}):
+            early[other], late[other] = model.new(), model.new()
+            model.require_any(-runs[other], early[other], late[other])
+            model.require_any(-early[other], runs[other])
+            model.require_any(-late[other], runs[other])
+            model.require_any(-early[other], -late[other], self._second_run(other, stage))
+            if reverse := self._early.get((stage, other), {}).get(task):
+                model.require_any(-runs[other], -runs[task], early[other], reverse)
+        for other, literal in early.items():
+            for first in self.dependences.earlier[other]:
+                if first in early and self.earliest[first] == stage:
+                    model.require_any(-literal, early[first])
+        self._early[stage, task] = early if task in runs else {}
+        return early, late
 
-    def _limit_side_point(self, point: int, budget: int) -> list[int]:
-        """What is made before the point and read after it is resident there, or is recomputed."""
-        dependences, model, own = self.dependences, self.model, self.dependences.tasks[point]
-        earliest, latest = stage_ranges(dependences, [point])
-        finished = [
-            FALSE if earliest[t] or t == point else model.new() if latest[t] else TRUE
-            for t in range(len(earliest))
-        ]
-        terms = [(TRUE, dependences.footprint(point))]
-        needs: dict[int, list[tuple[int, float]]] = defaultdict(list)
-        for index in reversed(range(len(finished))):
-            task, done = dependences.tasks[index], finished[index]
-            for other in dependences.earlier[index] if done != FALSE else ():
-                model.require_any(-done, finished[other])
-            needed = {
-                buffer: distance
-                for buffer in (task.outputs if done != FALSE else ())
-                if buffer in needs and buffer not in own.inputs
-                if (distance := min(reach for _, reach in needs[buffer])) <= self._radius
-            }
-            again = FALSE
-            if needed and task.most_runs > 1:
-                again = model.new()
-                model.require_any(-again, self.recomputed(index))
-            for buffer in needed:
-                kept = model.new()
-                terms.append((kept, dependences.sizes[buffer]))
-                for need, _ in needs[buffer]:
-                    model.require_any(-need, -done, again, kept)
-            for buffer in task.inputs:
-                if done != TRUE:
-                    needs[buffer].append((-done, 0))
-                if again != FALSE:
-                    needs[buffer].append((again, task.cost + min(needed.values())))
-        model.require_at_most(terms, budget)
-        return finished
+    def _second_run(self, task: int, stage: int) -> int:
+        """Two runs in one stage look like one, so the second needs a variable of its own."""
+        if self.dependences.tasks[task].most_runs == 1:
+            return FALSE
+        if task not in self._second_runs[stage]:
+            self._second_runs[stage][task] = self.model.new()
+        return self._second_runs[stage][task]

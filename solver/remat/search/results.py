@@ -22,6 +22,11 @@ def good_enough(bound: float, base_cost: float) -> float:
     return bound + min(TOLERANCE * base_cost, 0.01 * bound)
 
 
+def bound_to_prove(extra: float, base_cost: float) -> float:
+    """A bound that an extra cost just meets, with a margin for rounding."""
+    return extra - 0.95 * min(TOLERANCE * base_cost, 0.01 * extra)
+
+
 @dataclass(frozen=True)
 class Bound:
     """Every schedule in budget recomputes for at least ``extra``; infinity if there is none.
