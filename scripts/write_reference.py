@@ -107,6 +107,9 @@ def _rules() -> Iterator[str]:
     for sorts, rules in groups.items():
         yield f"## {sorts}"
         yield "\n".join(["```text", *rules, "```"])
+    yield "## Tensors"
+    yield "`tensor_rules()` gives these, for [`optimize`](tensor-rules.md). One variant is shown."
+    yield "\n".join(["```text", *map(str, ff.tensor_rules()), "```"])
 
 
 if __name__ == "__main__":

@@ -209,6 +209,8 @@ class EGraph(Displayable):
             return term_of(cheapest_rows(rows, self._weigh(rows, costs), combine), root, {})
         problem, named = self._problem([root], costs)
         best = extract(problem, time_limit=time_limit, work_limit=work_limit)
+        if best.stop_reason == "interrupted":
+            raise KeyboardInterrupt
         return term_of({int(c): named[node] for c, node in best.choices.items()}, root, {})
 
     def extraction_problem(self, *exprs: TermLike, costs: NodeCosts = None) -> ExtractionProblem:

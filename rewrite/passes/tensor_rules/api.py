@@ -26,7 +26,7 @@ from ...rules.rule import RuleError
 from ...specialization.api import simplify_specializations
 from ...tensors.rule import TensorRule
 from ...tensors.shipped import is_shipped
-from ...tensors.verification import is_proved, verify_tensor_rule
+from ...tensors.verification import verify_tensor_rule
 from ..rewritten import Change, Rewritten
 from .alternatives import Alternatives
 from .dialects import dialect_of
@@ -63,10 +63,8 @@ def as_tensor_rules(rules: TensorRule | Iterable[TensorRule]) -> list[TensorRule
             for instance in rule.instances():
                 instance.check()
                 require_usable(instance)
-            if not all(
-                is_proved(each, True) or is_proved(each, False) for each in rule.instances()
-            ):
-                raise RuleError(f"rule {rule.name!r} is {verify_tensor_rule(rule, True)}")
+            if not (proof := verify_tensor_rule(rule, True)) and not verify_tensor_rule(rule):
+                raise RuleError(f"rule {rule.name!r} is not proved, but {proof}")
             _checked.add(rule)
     return list(dict.fromkeys(listed))  # type: ignore[arg-type]
 

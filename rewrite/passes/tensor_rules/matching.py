@@ -238,7 +238,8 @@ class Matcher:
                 elif own.name != found.name:
                     return False
             is_in_domain = all(self._holds(_at(condition, sizes)) for condition in instance.domain)
-            return is_in_domain and is_proved(instance, self._real_algebra)
+            modes = (True, False) if self._real_algebra else (False,)
+            return is_in_domain and any(is_proved(instance, is_real) for is_real in modes)
         except FactfoldError:  # The rule cannot be stated at this type, or a size overflows.
             return False
 

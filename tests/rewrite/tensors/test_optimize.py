@@ -196,7 +196,8 @@ def test_a_registered_pointwise_operator_is_moved_like_a_built_in_one():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (ff.TensorRule("r", lambda a: a.T, lambda a: a, [["n", "n"]]), "'r' is refuted at"),
+        (ff.TensorRule("r", lambda a: a.T, lambda a: a, [["n", "n"]]), "not proved, but refuted"),
+        (ff.TensorRule("r", lambda a: a * 0, lambda a: a.log() * 0, [["n"]]), "refuted"),
         (ff.TensorRule("r", lambda a, b: a, lambda a, b: a, [["n"]] * 2), "does not use 'b'"),
         ("r: x + 0 => x", "TensorRules"),
     ],
