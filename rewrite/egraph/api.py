@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -36,6 +36,7 @@ from factfold.solver import ExtractionProblem, Facts, Interval, Limits, StopReas
 
 from ..rules.matching import Binding, Instance, claimed_sorts, instance_of
 from ..rules.rule import Rule, Rules, RuleSet
+from ..rules.shipped import shipped_rules
 from ..rules.verification import require_consistent, require_proof
 from .analyses import Analysis, Knowledge, intersect
 from .congruence import Equation, ProofForest
@@ -89,8 +90,10 @@ class EGraph(Displayable):
         read = RuleSet if language is None else language.rules
         checked, axioms = read(rules), read(trusted)
         self._rules = RuleSet(checked, axioms)
-        for rule in sorted(set(checked) - set(axioms), key=lambda rule: rule.name):
-            require_proof(rule, self._facts.wrapping)
+        for rule in checked:
+            is_shipped = not self._facts.wrapping and rule in _shipped()
+            if not is_shipped and rule not in axioms.rules:
+                require_proof(rule, self._facts.wrapping)
         self._stop_reason: StopReason | None = None
         self._roots: dict[Term, None] = {}
         self._sorts = sorts_of(*self._facts.terms)
@@ -335,10 +338,10 @@ class EGraph(Displayable):
             if not isinstance(costs, Costs):
                 sides = (side for rule in self._rules for side in (rule.pattern, rule.result))
                 names = functions_in(*self._roots, *sides)
-                names |= {key for key in costs or () if key in (self._language or ())}
+                names |= {str(key) for key in costs or () if key in (self._language or ())}
                 costs = Costs(costs, names, allows_zero=True)
             return [costs.weight(row.prototype) for row in rows]
-        weights = []
+        weights: list[float] = []
         for term in map(self._saturation.read().spelled, rows):
             if not isinstance(weight := costs(term), Real) or not 0 <= float(weight) < math.inf:
                 raise UsageError(
@@ -364,6 +367,11 @@ class EGraph(Displayable):
             for (name, row), weight in zip(named.items(), weights, strict=True)
         }
         return ExtractionProblem(nodes, map(str, dict.fromkeys(roots))), named
+
+
+@cache
+def _shipped() -> frozenset[Rule]:
+    return frozenset(shipped_rules())
 
 
 def _on_constants(node: Term) -> Term:

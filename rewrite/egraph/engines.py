@@ -57,7 +57,7 @@ class Engine:
 
     @property
     def user(self) -> Session | None:
-        return self._user and self._user()
+        return None if self._user is None else self._user()
 
     @property
     def is_worn(self) -> bool:
@@ -125,7 +125,8 @@ class Engine:
     def _load(self, rule: AnyRule, use: Use) -> str:
         if (rule, use) not in self._loaded:
             number = self._numbers.setdefault(rule, len(self._rules))
-            self._rules += [rule][: number == len(self._rules)]
+            if number == len(self._rules):
+                self._rules.append(rule)
             text, name = self.schema.rule(rule, number, use), f"{use}{number}"
             if text is not None:
                 self.run(f'(ruleset {name}) (rule {text} :ruleset {name} :name "{name}")')

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from factfold.ir import (
     FactfoldError,
@@ -207,12 +207,12 @@ class Language:
         )
         return call(name, *args, sort=_carrier(result)), result
 
-    def _annotated_rules(self, rules: Rules) -> Rules:
+    def _annotated_rules(self, rules: Any) -> Any:
         if isinstance(rules, str):
             parts = (line.partition(":") for line in rules.splitlines())
             return "\n".join(name + colon + self.annotated(body) for name, colon, body in parts)
         is_group = isinstance(rules, Iterable) and not isinstance(rules, bytes)
-        return [*map(self._annotated_rules, rules)] if is_group else rules  # type: ignore[arg-type,list-item]
+        return [*map(self._annotated_rules, rules)] if is_group else rules
 
     def _rule(self, rule: Rule) -> Rule:
         try:

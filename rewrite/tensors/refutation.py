@@ -49,7 +49,7 @@ def refute(
     count = len(instance.pattern.outputs)
     points = _sizes(instance, doubts, rng, limits)
     for sizes in islice(points, 0, 5 * _KEPT, 2) if only_undefined else points:
-        shapes = [[evaluate(n, sizes) for n in value.shape] for value in pattern.inputs]
+        shapes = [[int(evaluate(n, sizes)) for n in value.shape] for value in pattern.inputs]
         if sum(np.prod(shape, dtype=float) for shape in shapes) > _MOST_ELEMENTS:
             continue
         # An empty sum of quotients divides by nothing, so a zero there shows no fault.

@@ -167,8 +167,8 @@ class TensorInstance:
 
     def _trace(self, role: str, side: Side) -> Graph:
         builder = GraphBuilder(role)
-        stated = self.rule.dtypes
-        dtypes = list(stated) if _is_list(stated) else [stated] * len(self.shapes)  # type: ignore[arg-type]
+        stated: Any = self.rule.dtypes
+        dtypes = list(stated) if _is_list(stated) else [stated] * len(self.shapes)
         if len(dtypes) != len(self.shapes):
             raise self._error(f"it has {len(self.shapes)} shapes but {len(dtypes)} dtypes")
         try:

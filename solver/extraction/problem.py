@@ -11,8 +11,6 @@ from typing import Any
 
 from factfold.ir import FileError, PathLike, UsageError, read_json, write_text
 
-_MOST_COST = 1e200
-
 
 class ExtractionProblem:
     """An e-graph with a cost for each e-node, and the e-classes that must be computed.
@@ -105,8 +103,13 @@ def _checked(name: str, fields: object, nodes: Mapping[str, object]) -> dict[str
             raise UsageError(f"node {name!r}: its child {child!r} is not the id of a node")
     if cost is None or cost == math.inf:
         cost = None
-    elif isinstance(cost, bool) or not isinstance(cost, Real) or not abs(cost) <= _MOST_COST:
+    elif isinstance(cost, bool) or not isinstance(cost, Real) or not _is_moderate(cost):
         raise UsageError(f"node {name!r}: 'cost' must be a number within ±1e200, not {cost!r}")
     else:
         cost = float(cost)
     return {"op": name, **fields, "children": list(children), "cost": cost}
+
+
+def _is_moderate(cost: Any) -> bool:
+    """Sums of costs must stay finite. NaN fails this too."""
+    return bool(abs(cost) <= 1e200)

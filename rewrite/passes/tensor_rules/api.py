@@ -66,7 +66,7 @@ def as_tensor_rules(rules: TensorRule | Iterable[TensorRule]) -> list[TensorRule
             if not (proof := verify_tensor_rule(rule, True)) and not verify_tensor_rule(rule):
                 raise RuleError(f"rule {rule.name!r} is not proved, but {proof}")
             _checked.add(rule)
-    return list(dict.fromkeys(listed))  # type: ignore[arg-type]
+    return list(dict.fromkeys(listed))
 
 
 class Optimizer:
@@ -153,7 +153,7 @@ class _Search:
         prices = self._prices[:1] if is_fixed else self._prices
         share = Limits(_EXTRACTION_WORK / len(prices), limits.deadline)
         found = (alternatives.cheapest(price, share) for price in prices)
-        programs = [(selection and Program(alternatives, selection)) or None for selection in found]
+        programs = [Program(alternatives, each) if each else None for each in found]
         self._at_points = programs * (len(points) // len(programs))
         distinct = list({program.gain: program for program in programs if program}.values())
         for program in distinct:

@@ -50,6 +50,7 @@ _GUARD_WORK = 100_000
 
 Ranks = tuple[int, ...]
 _indexes: WeakKeyDictionary[TensorRule, dict[Query, dict[Ranks, list[int]]]] = WeakKeyDictionary()
+_operations: WeakKeyDictionary[TensorInstance, list[Operation]] = WeakKeyDictionary()
 
 
 class _Rewrite(NamedTuple):
@@ -206,7 +207,7 @@ class Matcher:
         pairs: list[tuple[Term, Term]] = []
         for wanted, found in zip(_operations_of(instance), operations, strict=True):
             if wanted.name != ANY_POINTWISE and not (
-                wanted.function[::2] == found.function[::2]
+                wanted.head == found.head
                 and wanted.attributes.keys() == found.attributes.keys()
                 and all(_pair(e, found.attributes[k], pairs) for k, e in wanted.attributes.items())
             ):
@@ -268,9 +269,6 @@ def _operations_of(instance: TensorInstance) -> list[Operation]:
     return _operations[instance]
 
 
-_operations: WeakKeyDictionary[TensorInstance, list[Operation]] = WeakKeyDictionary()
-
-
 def _pair(wanted: Any, found: Any, pairs: list[tuple[Term, Term]]) -> bool:
     """Tell whether two attributes may agree, and list the terms that then must be equal."""
     if isinstance(wanted, tuple) or isinstance(found, tuple):
@@ -299,7 +297,8 @@ def _solved(pairs: Sequence[tuple[Term, Term]]) -> dict[str, Term]:
     """Guess each symbol from a pair in which it is the only unknown. The caller checks them all."""
     sizes = {wanted.payload: found for wanted, found in pairs[::-1] if wanted.op is Op.VAR}
     count = -1
-    while count < (count := len(sizes)):
+    while count < len(sizes):
+        count = len(sizes)
         for wanted, found in pairs:
             unknown = [name for name, _ in symbols_in(wanted) if name not in sizes]
             if len(unknown) == 1 and wanted.sort is Sort.INT64:

@@ -52,12 +52,16 @@ class Operation:
     def name(self) -> str:
         return self.operator.name
 
+    @property
+    def head(self) -> Hashable:
+        """An opaque operator goes by its name, since the object also says how one call aliased."""
+        return self.name if self.operator.opaque else self.operator, self.position
+
     @cached_property
     def function(self) -> Hashable:
         """Equal for two that do the same to operands of the same types."""
-        is_opaque = self.operator.opaque  # Such an operator also records how one call aliased.
         options = tuple((key, exact_key(self.attributes[key])) for key in sorted(self.attributes))
-        return self.name if is_opaque else self.operator, options, self.position
+        return self.head, options
 
     def giving(self, kind: TensorType) -> Operation:
         return replace(self, type=kind)

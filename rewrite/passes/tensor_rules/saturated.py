@@ -100,9 +100,8 @@ class Saturated:
             is_pointwise = None if meanings is None else False
             operation = Operation.of(node, position, is_pointwise=is_pointwise)
             term = self.terms[value.name] = self.encoding.term(operation, operands)
-            is_known = meanings is not None
             self._saturation.add(
-                Equation(term, meanings[position], _BY_DEFINITION) if is_known else term
+                Equation(term, meanings[position], _BY_DEFINITION) if meanings else term
             )
 
     def _terms(self, definition: Graph, operands: Sequence[Term]) -> list[Term]:
