@@ -181,7 +181,8 @@ def _egraph(egraph: EGraphSnapshot, dot: graphviz.Digraph, limit: int | None) ->
     members: dict[int, list[int]] = {}
     for owner, position in reachable[:limit]:
         members.setdefault(owner, []).append(position)
-    dot.attr(compound="true", nodesep="0.15")
+    dot.attr(compound="true", nodesep="0.3", ranksep="0.7")
+    dot.attr("edge", labeldistance="1.6", labelangle="20")
     for owner, positions in members.items():
         with dot.subgraph(name=f"cluster_{owner}") as cluster:
             is_root = owner == egraph.root or owner in egraph.other_roots
