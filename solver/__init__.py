@@ -39,11 +39,12 @@ from .remat.planner import plan
 from .remat.provenance import describe_search
 from .remat.search.api import lower_bound, minimize_peak, search
 from .remat.search.problem import Problem, Task
+from .remat.search.restrictions import Wish, granting
 from .remat.search.results import Bound, BudgetError, Improvement, SearchProgress, Solution
 from .remat.search.simulator import Lifetime, ScheduleError, Usage, lifetimes, simulate
 from .remat.sublinear import Sublinear
 from .remat.tiling import TiledRegion, Tiling
-from .remat.wishes import check_cap
+from .remat.wishes import WishReader, check_cap
 from .sampling.values import Point, near_value
 from .shapes.peak import FitProof, SymbolicPeak, prove_fits, shape_range, symbolic_peak
 from .shapes.ranges import ShapeRange

@@ -1,6 +1,6 @@
 """The two entry points for training within a budget."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
@@ -27,6 +27,9 @@ def compile(
     outputs: Sequence[str | int] | None = None,
     optimizer: Optimizer | None = None,
     tile: bool | None = None,
+    keep: Sequence[Any] = (),
+    discard: Sequence[Any] = (),
+    max_runs: int | Mapping[Any, int] | None = None,
     dynamic_shapes: Any = None,
     given: Given = (),
     max_branches: int = 8,
@@ -52,6 +55,10 @@ def compile(
 
     Large tensors are split into tiles if no plan fits otherwise; with ``tile=True`` wherever that
     is cheaper, and with ``tile=False`` never. Tiling reorders sums, which changes the last bits.
+
+    ``keep`` and ``discard`` list module names and operators: what they compute is never
+    rematerialized, or never saved for the backward pass. ``max_runs`` caps how often any operator
+    runs, or maps such names to caps.
 
     With ``dynamic_shapes``, as ``torch.export`` takes it, the first call plans the whole range of
     its ``Dim``s and the facts ``given`` about them, with at most ``max_branches`` plans for each
@@ -80,6 +87,9 @@ def compile(
         outputs=outputs,
         optimizer=optimizer,
         tile=tile,
+        keep=keep,
+        discard=discard,
+        max_runs=max_runs,
         costs=costs,
         time_limit=time_limit,
         work_limit=work_limit,

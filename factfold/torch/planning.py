@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -23,6 +23,7 @@ from .optimizer import Updates, check_optimizer, find_updates
 from .outputs import as_output_names
 from .report import suggesting_outputs
 from .tiling.tiler import StepModel, model_of
+from .wishes import Selectors, StepWishes
 
 Saved = TypeVar("Saved", Plan, PlanTree)
 
@@ -41,6 +42,10 @@ class Options:
     outputs: Sequence[str | int] | None = None
     optimizer: Optimizer | None = None
     tile: bool | None = None
+    keep: InitVar[Selectors] = ()
+    discard: InitVar[Selectors] = ()
+    max_runs: InitVar[int | Mapping[Any, int] | None] = None
+    wishes: StepWishes = field(init=False)
     costs: Literal["model", "measured"] = "model"
     time_limit: float | None = None
     work_limit: int | None = None
@@ -48,13 +53,14 @@ class Options:
     cache: str | PathLike[str] | None = None
     progress: Any = None
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, keep: Selectors, discard: Selectors, max_runs: Any) -> None:
         if self.budget != _LOWEST:
             parse_budget(self.budget, 0)
         if self.optimizer is not None:
             check_optimizer(self.optimizer)
         object.__setattr__(self, "passes", as_passes(self.passes))
         object.__setattr__(self, "outputs", as_output_names(self.outputs))
+        object.__setattr__(self, "wishes", StepWishes.of(keep, discard, max_runs))
         may_tile(self.tile)
         if self.costs not in ("model", "measured"):
             raise UsageError(f"costs must be 'model' or 'measured', not {self.costs!r}")
@@ -70,7 +76,7 @@ class Options:
     @property
     def holds_across_shapes(self) -> bool:
         """Whether a schedule that these options gave at one shape may serve at another."""
-        return self.costs == "model"
+        return self.costs == "model" and not self.wishes
 
     def updates(self, capture: Capture, inputs: Sequence[Any]) -> Updates | None:
         """What the optimizer does inside the backward pass of a call with these inputs."""
@@ -120,7 +126,9 @@ class Options:
         """Load what was saved for ``key``, whose first item names its kind; or make and save it."""
         if self.cache is None:
             return make()
-        text = repr((key, self.time_limit, self.work_limit, self.seed))
+        text = repr(
+            (key, self.time_limit, self.work_limit, self.seed, *filter(None, [self.wishes]))
+        )
         path = self.cache_file(f"{key[0]}-{hashlib.sha256(text.encode()).hexdigest()[:24]}.json")
         # What is missing, damaged or fails its check is simply made again.
         with suppress(FactfoldError):
@@ -147,7 +155,7 @@ def measured_step(
     step = capture.at(capture.sizes(inputs), options.passes, options.updates(capture, inputs))
     real = dict(zip(step.inputs, inputs, strict=True))
     try:
-        yield model_of(step, measure)
+        yield model_of(step, measure, options.wishes)
     finally:
         real.clear()  # A plan leads to `measure`, and must not keep a batch alive.
 

@@ -131,7 +131,7 @@ class SchedulePool:
             excess = Excess(replace(step, graph=graph), self._budget, options.files)
             return excess.graph(excess.at(symbols, real))
 
-        model = model_of(step, measure)
+        model = model_of(step, measure, options.wishes)
         try:
             found = plan_step(model, options, {name: symbols[name] for name in model.graph.symbols})
         finally:

@@ -8,7 +8,7 @@ from ..limits import Limits
 from .methods import SearchOptions
 from .search.api import conflicting_caps, find_any
 from .search.problem import Problem
-from .wishes import Wish, granting
+from .search.restrictions import Wish, granting
 
 Item = TypeVar("Item")
 
@@ -62,7 +62,7 @@ def find_conflict(
         budget,
         [wish.caps for wish in caps],
         options.keep_order,
-        limits(_CORE_WORK),
+        limits(_CORE_WORK if options.work_limit is None else min(options.work_limit, _CORE_WORK)),
         backend,
     )
     suspects = [*(caps if core is None else (caps[at] for at in core)), *discards]

@@ -48,9 +48,10 @@ from .search.booleans import FALSE, TRUE, SmtText, holds
 from .search.dependences import DependenceIndex
 from .search.encoding import Family, Run, StageEncoding
 from .search.families import MOST_SLOTS
+from .search.restrictions import Wish
 from .search.results import Improvement, Solution
 from .search.simulator import ScheduleError, simulate
-from .wishes import Names, RunCaps, Wish, read_wishes
+from .wishes import Names, RunCaps, read_wishes
 
 _BOUND_SHARE = 0.25
 _MOST_EXPORTED_TERMS = 20_000_000

@@ -33,6 +33,7 @@ from .footprints import Footprints
 from .lowering import Expansion, Lowering, PartSchedules
 from .replay import replay
 from .search.problem import Problem
+from .search.restrictions import Wish
 from .search.simulator import Lifetime, ScheduleError, lifetimes
 
 Parts = Sequence[Sequence[str | Value]]
@@ -68,6 +69,9 @@ class MemoryModel:
     >>> model.task_names, model.problem({"n": 10}).sizes
     (('y', 'end of part 0'), (40,))
     """
+
+    wishes: Sequence[Wish] = ()
+    """What every search grants, beside its own options. A subclass may set it."""
 
     def __init__(self, graph: Graph, parts: Parts | None = None) -> None:
         require_graph(graph)

@@ -13,10 +13,11 @@ from .methods import SearchOptions
 from .model import MemoryModel, Parts, Shape, as_model
 from .plan import Plan, check_plan
 from .search.dependences import MOST_BYTES
+from .search.restrictions import Wish, granting
 from .search.results import BudgetError, NoScheduleError, Progress, Solution
 from .search.simulator import ScheduleError, simulate
 from .sublinear import Sublinear
-from .wishes import Names, RunCaps, Wish, granting, read_wishes
+from .wishes import Names, RunCaps, read_wishes
 
 # With wishes, a search that finds no plan leaves the rest of the time to say which are to blame.
 _PATIENCE = 0.6

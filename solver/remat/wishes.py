@@ -1,19 +1,17 @@
-"""What a user asks of a plan beside its budget, and what that does to the numeric problem."""
+"""What a user asks of a plan beside its budget."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import NamedTuple
 
 from factfold.ir import GraphError, UsageError, Value
 
 from .model import MemoryModel
 from .search.dependences import DependenceIndex
-from .search.problem import Problem
+from .search.restrictions import Drop, Wish
 
 Names = Iterable[str | Value] | Mapping[str, Iterable[str | Value]]
 """Nodes or values; or groups of them by label, each group being one wish."""
@@ -21,72 +19,18 @@ Names = Iterable[str | Value] | Mapping[str, Iterable[str | Value]]
 RunCaps = int | Mapping[str, int] | None
 
 
-class Drop(NamedTuple):
-    """A buffer is discarded when the task ``point`` first runs, between two others' first runs."""
-
-    buffer: int
-    point: int
-    earlier: int
-    later: int | None
-
-    @property
-    def orders(self) -> list[tuple[int, int]]:
-        pairs = ((self.earlier, self.point), (self.point, self.later))
-        return [(first, then) for first, then in pairs if then is not None and first != then]
-
-
-@dataclass(frozen=True)
-class Wish:
-    """One item of ``keep``, ``discard`` or ``max_runs``, in terms of tasks and buffers."""
-
-    label: str
-    caps: Mapping[int, int] = field(default_factory=dict)
-    drops: Sequence[Drop] = ()
-
-
 def read_wishes(
     model: MemoryModel, keep: Names = (), discard: Names = (), max_runs: RunCaps = None
 ) -> tuple[Wish, ...]:
-    """Check the options against a graph, and return one wish for each item."""
-    reader = _Reader(model)
-    wishes = [
-        Wish(f"keep {label!r}", reader.caps("keep", names, 1))
-        for label, names in _groups("keep", keep)
-    ]
-    wishes += (
-        Wish(f"discard {label!r}", drops=[drop for name in names for drop in reader.drops(name)])
-        for label, names in _groups("discard", discard)
-    )
+    """Check the options against a graph. Return the model's own wishes, and one for each item."""
+    reader = WishReader(model)
+    wishes = [*model.wishes, *(reader.keep(*group) for group in _groups("keep", keep))]
+    wishes += (reader.discard(*group) for group in _groups("discard", discard))
     if isinstance(max_runs, Mapping):
-        for name, given in max_runs.items():
-            most, label = check_cap(given), _name("max_runs", name)
-            wishes.append(
-                Wish(f"max_runs {most} for {label!r}", reader.caps("max_runs", [name], most))
-            )
+        wishes += (reader.cap(_name("max_runs", x), [x], most) for x, most in max_runs.items())
     elif max_runs is not None:
-        most = check_cap(max_runs)
-        wishes.append(Wish(f"max_runs {most}", dict.fromkeys(range(len(model.tasks)), most)))
+        wishes.append(reader.cap_all(max_runs))
     return tuple({wish.label: wish for wish in wishes}.values())
-
-
-def granting(problem: Problem, wishes: Sequence[Wish]) -> Problem:
-    """Return the problem whose schedules are those that keep the wishes."""
-    if not wishes:
-        return problem
-    tasks = list(problem.tasks)
-    for wish in wishes:
-        for index, most in wish.caps.items():
-            if most < tasks[index].most_runs:
-                cap = None if most == 1 else most
-                tasks[index] = replace(tasks[index], repeatable=most > 1, max_runs=cap)
-        for drop in wish.drops:
-            for first, then in drop.orders:
-                tasks[then] = replace(tasks[then], after=(*tasks[then].after, first))
-            task, maker = tasks[drop.point], {problem.producers[drop.buffer]} - {drop.point}
-            tasks[drop.point] = replace(
-                task, after=(*task.after, *maker), drops=(*task.drops, drop.buffer)
-            )
-    return Problem(tasks, problem.sizes)
 
 
 def check_cap(most: object) -> int:
@@ -117,11 +61,27 @@ def _name(option: str, ref: object) -> str:
     return ref if isinstance(ref, str) else ref.name
 
 
-class _Reader:
+class WishReader:
+    """Makes one wish of a group of names."""
+
     def __init__(self, model: MemoryModel) -> None:
         self._model = model
 
-    def caps(self, option: str, names: Iterable[str | Value], most: int) -> dict[int, int]:
+    def keep(self, label: str, names: Iterable[str | Value]) -> Wish:
+        return Wish(f"keep {label!r}", self._caps("keep", names, 1))
+
+    def discard(self, label: str, names: Iterable[str | Value]) -> Wish:
+        return Wish(f"discard {label!r}", drops=[d for name in names for d in self._drops(name)])
+
+    def cap(self, label: str, names: Iterable[str | Value], most: int) -> Wish:
+        most = check_cap(most)
+        return Wish(f"max_runs {most} for {label!r}", self._caps("max_runs", names, most))
+
+    def cap_all(self, most: int) -> Wish:
+        most = check_cap(most)
+        return Wish(f"max_runs {most}", dict.fromkeys(range(len(self._model.tasks)), most))
+
+    def _caps(self, option: str, names: Iterable[str | Value], most: int) -> dict[int, int]:
         """A view is recomputed when its storage is, so a cap on it is one on that."""
         tasks = []
         for name in names:
@@ -130,7 +90,7 @@ class _Reader:
             tasks += (self._model.structure.producers[buffer] for buffer in buffers)
         return dict.fromkeys(tasks, most)
 
-    def drops(self, name: str | Value) -> Iterator[Drop]:
+    def _drops(self, name: str | Value) -> Iterator[Drop]:
         _, buffers = self._find("discard", name)
         if not buffers:
             raise UsageError(

@@ -7,10 +7,11 @@ from typing import Any
 
 from factfold.ir import check_seed
 from factfold.rewrite import Tiler, may_tile, plan_again, plan_tiled
-from factfold.solver import Limits, MemoryModel, Plan, Problem, check_plan, search
+from factfold.solver import Limits, MemoryModel, Plan, Problem, check_plan, granting, plan, search
 
 DEFAULT_WORK = 4_000_000
 _LEAST_SECONDS = 0.05
+_ROOMY_SHARE = 0.1
 
 
 class Searches:
@@ -46,6 +47,13 @@ class Searches:
         self.interrupted |= found.stop_reason == "interrupted"
         return found
 
+    def with_room(self, unplanned: Plan) -> Plan:
+        """The schedule for shapes with room to spare: the graph's own, but for forced discards."""
+        if not any(wish.drops for wish in self.model.wishes):
+            return unplanned
+        room = sum(unplanned.trace.sizes) + unplanned.peak
+        return plan(self.model, room, shape=unplanned.shape, **self._options(_ROOMY_SHARE))
+
     def at_all(
         self,
         shapes: Sequence[Mapping[str, int]],
@@ -64,7 +72,8 @@ class Searches:
             for versions in zip(*(problem.tasks for problem in problems), strict=True)
         ]
         sizes = map(max, zip(*(problem.sizes for problem in problems), strict=True))
-        found = search(Problem(tasks, sizes), budget, **self._options(share))
+        problem = granting(Problem(tasks, sizes), model.wishes)
+        found = search(problem, budget, **self._options(share))
         self.interrupted |= found.stop_reason == "interrupted"
         schedules = model.node_schedule(found.schedule)
         checked = replace(check_plan(model, schedules, shape=shapes[0]), tiling=tiling)

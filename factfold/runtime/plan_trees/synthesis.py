@@ -89,6 +89,7 @@ def plan_tree(
     shapes = shape_range(model, given)
     unplanned = highest_unplanned(model, shapes)
     limit = parse_budget(budget, unplanned.peak)
+    unplanned = searches.with_room(unplanned)
     pool = Pool(unplanned, shapes, limit, seed)
     try:
         chosen = cover(pool, searches, max_branches)

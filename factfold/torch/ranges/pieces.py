@@ -53,7 +53,7 @@ def make_piece(
         memory = bound_memory(graph, samples, options.budget_bytes, options.files)
         return with_measurements(graph, memory)
 
-    model = model_of(step, measure)
+    model = model_of(step, measure, options.wishes)
     return Piece(capture, model.step, all_of(conditions), model, shape_range(model, shapes.facts))
 
 

@@ -12,6 +12,7 @@ from factfold.solver import BudgetError, GraphBudgetError, MemoryModel
 from ..capture import Step
 from ..passes import FORWARD_END
 from ..report import tensor_labels
+from ..wishes import StepWishes
 from .decompositions import decompose
 from .gradients import accumulate_in_place, defer_scaling, start_backward_early
 
@@ -24,14 +25,15 @@ _UNAVAILABLE = 1 << 46  # Bytes.
 class StepModel(TileableModel):
     """The memory model of a measured ``step``."""
 
-    def __init__(self, step: Step, tiler: Tiler) -> None:
+    def __init__(self, step: Step, tiler: Tiler, wishes: StepWishes) -> None:
         super().__init__(step.graph, step.parts)
-        self.step, self.tiler = step, tiler
+        self.step, self.tiler, self.wishes = step, tiler, wishes.for_step(step, self)
 
 
-def model_of(step: Step, measure: Measure) -> StepModel:
+def model_of(step: Step, measure: Measure, wishes: StepWishes) -> StepModel:
     """Measure a step, and return a model that the planner can tile."""
-    model = _StepTiler(step, measure).model
+    wishes.check(step)
+    model = _StepTiler(step, measure, wishes).model
     assert isinstance(model, StepModel)
     return model
 
@@ -42,9 +44,9 @@ def step_in(model: MemoryModel) -> Step:
 
 
 class _StepTiler(Tiler):
-    def __init__(self, step: Step, measure: Measure) -> None:
-        self._traced, self._measure, self._one = step, measure, ""
-        super().__init__(StepModel(replace(step, graph=measure(step.graph, ())), self))
+    def __init__(self, step: Step, measure: Measure, wishes: StepWishes) -> None:
+        self._traced, self._measure, self._wishes, self._one = step, measure, wishes, ""
+        super().__init__(StepModel(replace(step, graph=measure(step.graph, ())), self, wishes))
 
     def prepare(self) -> Graph:
         graph, tangents = decompose(self._traced.source), list(self._traced.tangents.values())
@@ -64,7 +66,9 @@ class _StepTiler(Tiler):
         extents = ((region.seed.shape[region.dim], tiles) for region, tiles in candidate)
         least = [(extent, tiles) for extent, tiles in extents if known(extent) is None]
         graph = self._measure(step.graph, [extent >= tiles for extent, tiles in least])
-        return StepModel(replace(step, graph=_without_empty_tiles(graph, least)), self)
+        return StepModel(
+            replace(step, graph=_without_empty_tiles(graph, least)), self, self._wishes
+        )
 
     def candidates(self, shape: Mapping[str, int] | None) -> Candidates:
         """A gradient is scaled whole and in place, so the unscaled one is no reason to tile."""

@@ -14,7 +14,8 @@ from factfold.ir import GraphBuilder, UsageError, run
 from factfold.runtime import run_plan
 from factfold.solver import BudgetError, MemoryModel, check_plan, frontier, load_plan, plan
 from factfold.solver.remat.conflicts import shrink
-from factfold.solver.remat.wishes import granting, read_wishes
+from factfold.solver.remat.search.restrictions import granting
+from factfold.solver.remat.wishes import read_wishes
 from tests.solver.remat.programs import chain, tiny
 from tests.solver.remat.search.problems import cheapest
 
