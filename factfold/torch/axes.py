@@ -305,15 +305,19 @@ def _group_norm(call: Call) -> Sequence[TileAxis]:
 
 @_states("_native_batch_norm_legit_no_training")
 def _frozen_batch_norm(call: Call) -> Sequence[TileAxis]:
-    """In training it needs the whole batch, and is another operator."""
     has_statistics = any(known(shape[0]) != 0 for shape in call.outputs[1:])
     return () if has_statistics else _by_batch(call, [call.args.input], 1)
 
 
-@_states("native_batch_norm_backward")
-def _batch_norm_backward(call: Call) -> Sequence[TileAxis]:
+@_states("_native_batch_norm_legit.no_stats native_batch_norm_backward")
+def _batch_norm(call: Call) -> Sequence[TileAxis]:
+    """In training it needs the whole batch. Instance norm runs as it, with the batch as channels."""
     a = call.args
-    return () if a.train else _by_batch(call, [a.grad_out, a.input], 1)
+    if not getattr(a, "train", True):
+        return _by_batch(call, [a.grad_out, a.input], 1)
+    images = [None, "channel", *[None] * (a.input.rank - 2)]
+    inputs = {x: images if x.rank > 1 else ["channel"] for x in call.operands}
+    return call.axes(inputs, [images, ["channel"], ["channel"]])
 
 
 @_states("convolution convolution_backward conv1d conv2d conv3d")

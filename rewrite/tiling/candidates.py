@@ -22,6 +22,7 @@ _FINEST_START = 64
 # A kernel holds some three tiles at once, so larger ones than this share of a budget cannot fit.
 _TILE_SHARE = 1 / 4
 _WORTH_TILING = 1.5  # Tile sizes.
+_KINDRED = 8  # A tensor that is so many times smaller than another is of another kind.
 _MOST_FLOODS = 10
 _MOST_STRETCHES = 3
 
@@ -34,9 +35,9 @@ class Candidates:
     ) -> None:
         self.index = index
         self._allowed = index.positions.keys() - fixed
-        kept = {index.owners[name].name: index.owners[name] for name in index.kept}
+        self._needed = {*needed, *(index.owners[name].name for name in index.kept)}
         made = (v for node in index.graph.nodes if not node.has(Trait.VIEW) for v in node.outputs)
-        seeds = (v for v in made if index.nbytes(v) and v.name not in kept and v.name not in needed)
+        seeds = (v for v in made if index.nbytes(v) and v.name not in self._needed)
         self._seeds = sorted(seeds, key=lambda value: -index.nbytes(value))
 
     def local(self, budget: int | None) -> Iterator[Candidate]:
@@ -94,21 +95,37 @@ class Candidates:
         return chosen
 
     def _best_region(self, seed: Value, size: int, allowed: Collection[str]) -> TileRegion | None:
-        """Choose the axis that leaves the smallest tensors, then saves most, then costs least."""
+        """Choose the axis that leaves the smallest tensors, then saves most, then costs least.
+
+        Far smaller tensors than the seed need fewer tiles, so they are left to a region of their
+        own, unless they would then have to exist whole.
+        """
         index = self.index
 
         def rank(region: TileRegion) -> tuple[int, int, int]:
             count = _count(region, size)
-            whole = (index.graph.value(name) for name in region.assembled - region.summed)
-            left = [index.nbytes(v) for v in whole if index.owners[v.name].name not in index.kept]
             saved = sum(n - n // count for n in map(index.nbytes, region.tiled) if n > size)
-            return max(size, region.largest // count, *left), -saved, count * _traffic(region)
+            left = max(size, region.largest // count, self._largest_at_edge(region))
+            return left, -saved, count * _traffic(region)
 
         if not index.axes(index.producers[seed.name]):
             return None
-        regions = self._floods(seed, size, allowed, False)
-        useful = [r for r in regions if seed in r.tiled and r.most_tiles > 1]
-        return min(useful, key=rank, default=None)
+        for floor in sorted({max(size, index.nbytes(seed) // _KINDRED), size}, reverse=True):
+            regions = self._floods(seed, floor, allowed, False)
+            useful = [r for r in regions if seed in r.tiled and r.most_tiles > 1]
+            best = min(useful, key=rank, default=None)
+            if best is not None and self._largest_at_edge(best) <= size:
+                break
+        return best
+
+    def _largest_at_edge(self, region: TileRegion) -> int:
+        """The bytes of the largest whole tensor that a region slices or makes, results aside."""
+        index, edge = self.index, [region.index.graph.value(name) for name in region.assembled]
+        for node in region.nodes():
+            pairs = zip(node.inputs, region.members[node.name].inputs, strict=True)
+            edge += (value for value, how in pairs if how and region.made_as(value) != how)
+        spared = (v for v in edge if index.owners[v.name].name not in self._needed)
+        return max(map(index.nbytes, spared), default=0)
 
     def _floods(
         self, seed: Value, floor: int, allowed: Collection[str], downstream: bool

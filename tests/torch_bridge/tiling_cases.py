@@ -63,7 +63,7 @@ def normalizations(t, i, a, b, c):
     yield F.group_norm(t(a, 2 * b, c), 2, t(2 * b), t(2 * b))
     mean, variance = t(b).detach(), t(b).detach().exp()
     yield aten._native_batch_norm_legit_no_training(t(a, b, c), t(b), t(b), mean, variance, 0, 1)[0]
-    yield F.batch_norm(t(a, b, c), None, None, t(b), t(b), training=True)
+    yield aten._native_batch_norm_legit(t(a, b, c), t(b), t(b), True, 0.1, 1e-5)[0]
 
 
 def images(t, i, a, b, c):

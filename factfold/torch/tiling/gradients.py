@@ -16,7 +16,11 @@ from .decompositions import with_defaults
 from .writer import AtenWriter
 
 _SCALED_TYPES = ("float32", "float64", "bfloat16")  # Float16 relies on the scale of the loss.
-_ACCUMULATING = ("add.Tensor", "mul.Tensor", "index_add.default")
+_IN_PLACE = {
+    "aten.add.Tensor": "aten.add_.Tensor",
+    "aten.mul.Tensor": "aten.mul_.Tensor",
+    "aten.index_add.default": "aten.index_add_.default",
+}
 
 # An operator is linear in each group of arguments, as long as the others are fixed.
 _LINEAR: dict[str, list[list[str]]] = {
@@ -150,31 +154,32 @@ def start_backward_early(graph: Graph, results: Sequence[Value], one: str, tange
     return replace(graph, nodes=tuple(nodes))
 
 
+def accumulations(graph: Graph, gradients: Sequence[Value]) -> list[Node]:
+    """The sums and scalings that end in a gradient, and may overwrite their first operand."""
+    owners, found = storage_owners(graph.nodes), dict[Node, None]()
+    last_reader = {owners[v.name]: node for node in graph.nodes for v in node.inputs}
+    returned = {owners[value.name] for value in graph.outputs}
+
+    def may_overwrite(node: Node) -> bool:
+        if node.operator.name not in _IN_PLACE:
+            return False
+        owner, *others = (owners[value.name] for value in node.inputs)
+        is_dead = last_reader[owner] is node and owner not in returned and owner not in others
+        is_own = not graph.producer(owner).operator.external
+        return is_dead and is_own and same_layout(node.inputs[0].type, node.outputs[0].type)
+
+    for value in gradients:
+        while may_overwrite(node := graph.producer(owners[value.name])):
+            found[node], value = None, node.inputs[0]
+    return list(found)
+
+
 def accumulate_in_place(
     graph: Graph, gradients: Sequence[Value], described: dict[object, Node]
 ) -> Graph:
-    """Let the sums and scalings that end in a gradient overwrite their first operand."""
-    owners, written = storage_owners(graph.nodes), NodeList(graph, described)
-    last_reader = {owners[v.name]: node for node in graph.nodes for v in node.inputs}
-    returned = {owners[value.name] for value in graph.outputs}
-    changed: dict[str, Node] = {}
-    for value in gradients:
-        while True:
-            node = graph.producer(owners[value.name])
-            if node.operator.name.removeprefix("aten.") not in _ACCUMULATING:
-                break
-            value, *others = node.inputs
-            owner = owners[value.name]
-            if (
-                last_reader[owner] is not node
-                or owner in returned
-                or graph.producer(owner).operator.external
-                or any(owners[other.name] == owner for other in others)
-                or not same_layout(value.type, node.outputs[0].type)
-            ):
-                break
-            library, family, overload = node.operator.name.split(".")
-            twin = f"{library}.{family}_.{overload}"
-            made = _writer(written, node, "").make(twin, node.inputs, node.attributes)
-            changed[node.name] = replace(made, name=node.name, outputs=node.outputs)
-    return replace(graph, nodes=tuple(changed.get(node.name, node) for node in graph.nodes))
+    written, twins = NodeList(graph, described), {}
+    for node in accumulations(graph, gradients):
+        writer = _writer(written, node, "")
+        twin = writer.make(_IN_PLACE[node.operator.name], node.inputs, node.attributes)
+        twins[node] = replace(twin, name=node.name, outputs=node.outputs)
+    return replace(graph, nodes=tuple(twins.get(node, node) for node in graph.nodes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from factfold.ir import Graph, Term, known, maximum, total
+from factfold.ir import Graph, Value, Term, known, maximum, total
 from factfold.rewrite import Candidate, Candidates, TileableModel, Tiler, TileRegion
 from factfold.solver import BudgetError, GraphBudgetError, MemoryModel
 
@@ -14,7 +14,7 @@ from ..passes import FORWARD_END
 from ..report import tensor_labels
 from ..wishes import StepWishes
 from .decompositions import decompose
-from .gradients import accumulate_in_place, defer_scaling, start_backward_early
+from .gradients import accumulate_in_place, accumulations, defer_scaling, start_backward_early
 
 Measure = Callable[[Graph, Sequence[Term]], Graph]
 """Gives a graph what its kernels really allocate and cost, at the shapes that meet conditions."""
@@ -46,6 +46,7 @@ def step_in(model: MemoryModel) -> Step:
 class _StepTiler(Tiler):
     def __init__(self, step: Step, measure: Measure, wishes: StepWishes) -> None:
         self._traced, self._measure, self._wishes, self._one = step, measure, wishes, ""
+        self._result_count = sum(isinstance(result, Value) for result in step.results)
         super().__init__(StepModel(replace(step, graph=measure(step.graph, ())), self, wishes))
 
     def prepare(self) -> Graph:
@@ -57,7 +58,7 @@ class _StepTiler(Tiler):
         return graph
 
     def lower(self, tiled: Graph, candidate: Candidate) -> MemoryModel:
-        count = len(tiled.outputs) - sum(g is not None for g in self._traced.gradients)
+        count = self._result_count
         tiled = accumulate_in_place(tiled, tiled.outputs[count:], self.described)
         if self._one:
             (tangent,) = self._traced.tangents.values()
@@ -71,12 +72,11 @@ class _StepTiler(Tiler):
         )
 
     def candidates(self, shape: Mapping[str, int] | None) -> Candidates:
-        """A gradient is scaled whole and in place, so the unscaled one is no reason to tile."""
+        """What becomes a gradient in place is no reason to tile, and is scaled whole."""
         index, tangents = self.index(shape), self._traced.tangents.values()
-        makers = (index.producers[index.owners[value.name].name] for value in index.graph.outputs)
-        scalings = [n for n in makers if self._one and any(v.name in tangents for v in n.inputs)]
-        unscaled = {index.owners[node.inputs[0].name].name for node in scalings}
-        return Candidates(index, {node.name for node in scalings}, unscaled)
+        nodes = accumulations(index.graph, index.graph.outputs[self._result_count :])
+        scalings = {n.name for n in nodes if self._one and n.inputs[-1].name in tangents}
+        return Candidates(index, scalings, {index.owners[n.inputs[0].name].name for n in nodes})
 
     def label(self, region: TileRegion) -> str:
         where = region.index.producers[region.seed.name].attributes.get("module") or "(top level)"
