@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 import transformers as hf
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.models import TokenLoss, Workload
+
+CHUNKS, IGNORED = 16, -100
 
 
 def _llama(vocabulary: int, attention: str, seq: int = 2048) -> Workload:
@@ -33,13 +37,58 @@ def attention() -> Workload:
     return _llama(1024, "eager")
 
 
-def chunked_loss(workload: Workload, tokens: Tensor, labels: Tensor, chunks: int = 16) -> Tensor:
-    """The loss with the output head recomputed chunk by chunk. Use with ``checkpoint_blocks``."""
-    net = workload.module.net
+class NextTokenLoss(nn.Module):
+    """A stock language model's own loss, without its logits."""
 
-    def piece(hidden: Tensor, wanted: Tensor) -> Tensor:
-        return F.cross_entropy(net.lm_head(hidden), wanted, reduction="sum")
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
 
-    hidden = net.model(tokens).last_hidden_state.flatten(0, 1)
-    pairs = zip(hidden.chunk(chunks), labels.flatten().chunk(chunks), strict=True)
-    return sum(checkpoint(piece, *pair, use_reentrant=False) for pair in pairs) / labels.numel()
+    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
+        return self.net(input_ids=tokens, labels=labels).loss
+
+
+def distilgpt2(lora: bool = False) -> Workload:
+    """Its architecture with random weights and no dropout, at 2 x 512 tokens."""
+    torch.manual_seed(0)
+    config = hf.GPT2Config(n_layer=6, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, use_cache=False)
+    net = hf.GPT2LMHeadModel(config)
+    if lora:
+        import peft
+
+        adapters = peft.LoraConfig(
+            target_modules=["c_attn"], fan_in_fan_out=True, init_lora_weights=False
+        )
+        peft.inject_adapter_in_model(adapters, net)
+    tokens = torch.randint(config.vocab_size, (2, 512))
+    return Workload(NextTokenLoss(net).train(), (tokens, tokens.clone()), tuple(net.transformer.h))
+
+
+Head = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""The mean cross-entropy, from the hidden states, the output head's weight and the labels."""
+
+
+class WithHead(nn.Module):
+    """A language model's loss, with the output head and the cross-entropy written another way."""
+
+    def __init__(self, workload: Workload, head: Head) -> None:
+        super().__init__()
+        self.net, self.head = workload.module.net, head
+        self.shifts = isinstance(workload.module, NextTokenLoss)
+
+    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
+        hidden = self.net.base_model(tokens).last_hidden_state
+        if self.shifts:
+            labels = F.pad(labels[:, 1:], (0, 1), value=IGNORED)
+        return self.head(hidden.flatten(0, 1), self.net.lm_head.weight, labels.flatten())
+
+
+def plain_head(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+    return F.cross_entropy(F.linear(hidden, weight), labels, reduction=reduction)
+
+
+def chunked_head(hidden: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
+    """The hand recipe: each chunk's logits are recomputed in the backward pass."""
+    pairs = zip(hidden.chunk(CHUNKS), labels.chunk(CHUNKS), strict=True)
+    parts = (checkpoint(plain_head, x, weight, y, "sum", use_reentrant=False) for x, y in pairs)
+    return sum(parts) / (labels != IGNORED).sum()

@@ -72,7 +72,7 @@ class Adjustable:
     budget = 0
 
     def __call__(self, capture: Any) -> Callable[..., Any]:
-        choosers = cache(lambda budget: ShapeByShape(Options(budget=budget))(capture))
+        choosers = cache(lambda budget: ShapeByShape(Options(budget=budget, tile=False))(capture))
         return lambda inputs: choosers(self.budget)(inputs)
 
 
@@ -157,10 +157,12 @@ class Bench:
         for share in MIN_CUT_BUDGETS:
             yield f"min-cut {share}", self.compiled(min_cut_rematerialization_partition, share)
 
-    def time_ratio(self, ours: torch.nn.Module, theirs: torch.nn.Module) -> float:
+    def time_ratio(
+        self, ours: torch.nn.Module, theirs: torch.nn.Module, steps: int = TIMED_STEPS
+    ) -> float:
         """The ratio of the fastest steps, timed in turn."""
         seconds: dict[torch.nn.Module, list[float]] = {ours: [], theirs: []}
-        for module in [ours, theirs] * TIMED_STEPS:
+        for module in [ours, theirs] * steps:
             module.zero_grad()
             start = time.process_time()
             self.step(module)

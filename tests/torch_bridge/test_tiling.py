@@ -154,7 +154,10 @@ def test_sixteen_bit_sums_are_kept_in_float32(dtype):
 
 
 @slow
-@pytest.mark.parametrize("norm", [lambda: nn.GroupNorm(2, 8), lambda: nn.BatchNorm2d(8).eval(), lambda: nn.InstanceNorm2d(8)])
+@pytest.mark.parametrize(
+    "norm",
+    [lambda: nn.GroupNorm(2, 8), lambda: nn.BatchNorm2d(8).eval(), lambda: nn.InstanceNorm2d(8)],
+)
 def test_a_batch_is_split_unless_batch_norm_needs_it(norm):
     def network(norm):
         layers = (nn.Conv2d(8, 8, 3, padding=1, bias=False), norm(), nn.SiLU(), nn.MaxPool2d(2))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from factfold.ir import Graph, Value, Term, known, maximum, total
+from factfold.ir import Graph, Term, Value, known, maximum, total
 from factfold.rewrite import Candidate, Candidates, TileableModel, Tiler, TileRegion
 from factfold.solver import BudgetError, GraphBudgetError, MemoryModel
 

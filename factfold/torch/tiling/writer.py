@@ -39,6 +39,8 @@ from .decompositions import decompose
 
 _VIEW = Annotation.parse("(Tensor(a0)) -> Tensor(a0)")
 _PRODUCTS = {"mm": "addmm_", "addmm": "addmm_", "bmm": "baddbmm_", "baddbmm": "baddbmm_"}
+# For each byte: a product packs a whole operand anew for every tile, which slows thin ones down.
+_PACKING_COST = 3
 _SCATTERS = {
     "index_add": "index_add_",
     "scatter_add": "scatter_add_",
@@ -70,6 +72,10 @@ class AtenWriter(TileWriter):
             is_fresh = not (node.written or shares_storage(node))
             node = replace(node, outputs=tuple(map(_plain, node.outputs))) if is_fresh else node
             written.described[loose if is_fresh else exact] = node
+        if _family(written.like) in _PRODUCTS and _family(node).removesuffix("_") in _PRODUCTS:
+            for whole in set(inputs[-2:]).intersection(written.like.inputs):
+                packing = times(tensor_type_of(whole).nbytes, _PACKING_COST)
+                node = replace(node, cost=plus(node.cost, packing))
         return self._on_behalf(node, inputs)
 
     def place(self, node: Node, suffix: str = "") -> tuple[Value, ...]:
