@@ -62,7 +62,7 @@ def many_rules(data: Path, count: int) -> list[Target]:
     return [
         (f"{len(rules):,} rules: under 1 GiB", f"{peak:.0f} MiB", peak < 1024),
         ("The first simplify, proofs included, within 5 s", f"{first:.1f} s", first < 5),
-        ("Later ones within 50 ms", spread(later), statistics.median(later) < 0.05),
+        ("The median of later ones within 50 ms", spread(later), statistics.median(later) < 0.05),
         ("The same without those rules", spread(plain), None),
         ("The first after changing one rule", f"{1000 * again:.0f} ms", again < first / 10),
     ]

@@ -23,7 +23,8 @@ from .packing.csv_file import load_buffers
 from .packing.placement import NoPlacementError, Placement
 from .parallel import answer_each
 from .prover.api import bounds, can_prove, holds_at_every_width, prove, prove_all, to_smtlib
-from .prover.facts import Facts, is_confirmed, notes_on, with_facts
+from .prover.batches import confirm_all
+from .prover.facts import Facts, notes_on, with_facts
 from .prover.incremental import IncrementalProver
 from .prover.minimize import minimize
 from .prover.readback import Writer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -37,7 +37,7 @@ from factfold.solver import ExtractionProblem, Facts, Interval, Limits, StopReas
 from ..rules.matching import Binding, Instance, claimed_sorts, instance_of
 from ..rules.rule import Rule, Rules, RuleSet
 from ..rules.shipped import shipped_rules
-from ..rules.verification import require_consistent, require_proof
+from ..rules.verification import require_consistent, require_proofs
 from .analyses import Analysis, Knowledge, intersect
 from .congruence import Equation, ProofForest
 from .costs import Costs, OperatorCosts, functions_in
@@ -90,10 +90,8 @@ class EGraph(Displayable):
         read = RuleSet if language is None else language.rules
         checked, axioms = read(rules), read(trusted)
         self._rules = RuleSet(checked, axioms)
-        for rule in checked:
-            is_shipped = not self._facts.wrapping and rule in _shipped()
-            if not is_shipped and rule not in axioms.rules:
-                require_proof(rule, self._facts.wrapping)
+        known = {*axioms, *(() if self._facts.wrapping else shipped_rules())} if checked else set()
+        require_proofs((rule for rule in checked if rule not in known), self._facts.wrapping)
         self._stop_reason: StopReason | None = None
         self._roots: dict[Term, None] = {}
         self._sorts = sorts_of(*self._facts.terms)
@@ -367,11 +365,6 @@ class EGraph(Displayable):
             for (name, row), weight in zip(named.items(), weights, strict=True)
         }
         return ExtractionProblem(nodes, map(str, dict.fromkeys(roots))), named
-
-
-@cache
-def _shipped() -> frozenset[Rule]:
-    return frozenset(shipped_rules())
 
 
 def _on_constants(node: Term) -> Term:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from factfold.ir import (
     Displayable,
@@ -65,6 +65,8 @@ class Rule(Displayable):
     result: Term
     when: Term
     sorts: tuple[Sort, ...]
+    if TYPE_CHECKING:
+        _hash: int
 
     def __init__(
         self,
@@ -104,7 +106,10 @@ class Rule(Displayable):
         return isinstance(other, Rule) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        try:  # Each call of simplify hashes all its rules.
+            return self._hash
+        except AttributeError:
+            return int(vars(self).setdefault("_hash", hash(self._identity)))
 
     def __str__(self) -> str:
         guard = "" if self.when is const(True) else f" if {self.when}"

@@ -1,15 +1,17 @@
 """Proving rules."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from weakref import WeakSet
 
 from factfold.ir import FactfoldError, Op, Sort, Term, abbreviate, apply, const, reinterpret
-from factfold.solver import Facts, Limits, Proof, is_confirmed, minimize
+from factfold.solver import Facts, Limits, Proof, confirm_all, minimize
 
 from .matching import claimed_sorts
 from .rule import Rule, RuleError, one_rule
 
 _CONFIRMATION_WORK = 200_000  # Z3 often cannot follow a nonlinear proof, however long it takes.
+
+_proved = {wrapping: WeakSet[Rule]() for wrapping in (False, True)}
 
 
 class ContradictionError(FactfoldError, ValueError):
@@ -87,15 +89,20 @@ def verify(
     return decisive(verify_at(rule, sort, *options) for sort in claimed_sorts(rule))
 
 
-@lru_cache(maxsize=1 << 14)
-def require_proof(rule: Rule, wrapping: bool = False) -> None:
-    """Raise RuleError unless the rule is proved."""
-    if all(is_confirmed(*obligation(rule, sort, wrapping)) for sort in claimed_sorts(rule)):
-        return
-    for sort in claimed_sorts(rule):
-        claim, facts = obligation(rule, sort, wrapping)
-        if not (proof := facts.prove(claim)):
-            break
+def require_proofs(rules: Iterable[Rule], wrapping: bool = False) -> None:
+    """Raise RuleError unless each rule is proved."""
+    proved = _proved[wrapping]
+    cases = [(rule, sort) for rule in rules if rule not in proved for sort in claimed_sorts(rule)]
+    answers = confirm_all([obligation(rule, sort, wrapping) for rule, sort in cases])
+    for (rule, sort), is_confirmed in zip(cases, answers, strict=True):
+        if not is_confirmed:
+            _require_proof(rule, sort, wrapping)
+    proved.update(rule for rule, _ in cases)
+
+
+def _require_proof(rule: Rule, sort: Sort, wrapping: bool) -> None:
+    claim, facts = obligation(rule, sort, wrapping)
+    proof = facts.prove(claim)
     if (point := minimize(proof, facts).counterexample if not proof else None) is not None:
         values = ", ".join(f"{name} = {value}" for name, value in point.items())
         raise RuleError(

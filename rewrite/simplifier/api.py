@@ -22,7 +22,7 @@ from ..egraph.costs import MAX_COST, Costs, OperatorCosts, functions_in
 from ..egraph.explanations import Explanation
 from ..rules.rule import Rule, Rules, RuleSet
 from ..rules.shipped import shipped_rules
-from ..rules.verification import ContradictionError, require_consistent, require_proof
+from ..rules.verification import ContradictionError, require_consistent, require_proofs
 from .effort import Effort, as_effort
 from .pipeline import LARGE, Pipeline
 from .premises import premises_of
@@ -194,9 +194,7 @@ def _usable(rules: Rules, trusted: Rules, wrapping: bool) -> tuple[Rule, ...]:
 def _checked_rules(rules: RuleSet, trusted: RuleSet, wrapping: bool) -> tuple[Rule, ...]:
     shipped, unproved = set(shipped_rules()), set(trusted)
     extra = tuple(rule for rule in RuleSet(rules, trusted) if rule not in shipped)
-    for rule in extra:
-        if rule not in unproved:
-            require_proof(rule, wrapping)
+    require_proofs((rule for rule in extra if rule not in unproved), wrapping)
     return extra
 
 

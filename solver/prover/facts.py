@@ -203,12 +203,6 @@ def scope_in(facts: Facts) -> Scope:
     return facts._scope
 
 
-def is_confirmed(claim: Term, facts: Facts) -> bool:
-    """A quick ``can_prove`` for a claim that is likely to be true. It gives up sooner."""
-    scope, term = facts.resolve(claim)
-    return scope.confirms(term)
-
-
 def notes_on(facts: Facts) -> dict[object, Any]:
     """Return a place for work that depends on the facts alone. It lasts as their analysis does."""
     return facts._scope.notes

@@ -52,7 +52,6 @@ _FALSE = const(False)
 _DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
-_BRIEF_WORK = 100_000
 _MAX_SPLITS = 3
 _MAX_SPLIT_NODES = 120
 _SHORT_WALK = 5
@@ -207,14 +206,6 @@ class Scope:
         if isinstance(found, Point):
             return Proof(claim, given, "refuted", "sampling", "it is false at this sample", found)
         return Proof(claim, given, "proved", found, _REASONS[found])
-
-    def confirms(self, claim: Term) -> bool:
-        """Try briefly to prove a claim that is expected to hold, and seek no counterexample."""
-        query, normalizer = self.query(claim), self.normalizer()
-        goal = shift(normalizer.read(query.claim_nodes), -1)
-        if not goal or shows(normalizer.known, goal):
-            return True
-        return not query.is_nonlinear and bool(self._ask_z3(claim, query, Limits(_BRIEF_WORK)))
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.allowed:

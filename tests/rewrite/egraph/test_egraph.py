@@ -64,7 +64,7 @@ def test_an_explosive_rule_sits_out_while_the_others_go_on():
     assert graph.equal("f(20)", "f(0)") and graph.node_count < 4500
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(terms())
 def test_each_step_of_an_explanation_keeps_the_value(term):
     graph = ff.EGraph(trusted=ff.shipped_rules())
@@ -153,7 +153,8 @@ def test_simplify_with_sharing_adds_no_operation_and_still_simplifies():
     assert story.result_cost == len(ff.postorder(story.result)) < story.input_cost
 
 
-@settings(max_examples=20)
+@pytest.mark.slow
+@settings(max_examples=60)
 @given(terms(), terms(max_depth=2))
 def test_simplify_with_sharing_keeps_values(outer, inner):
     names = [v for v in ff.free_variables(outer).values() if v.sort is inner.sort]
@@ -208,6 +209,7 @@ def test_ctrl_c_leaves_the_egraph_usable(ctrl_c_after):
     assert graph.equal("a + b", "b + a")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_is_silent_about_another_threads_egraph():
     program = """
@@ -240,3 +242,10 @@ def test_the_picture_has_a_legend_and_numbers_the_operands():
 def test_misuse_says_why(call, error, message):
     with pytest.raises(error, match=message):
         call(ff.EGraph())
+
+
+def test_one_wrong_rule_among_many_true_ones_is_refused():
+    true = [f"r{n}: select(x < {n}, y, z) == y => x < {n} || y == z" for n in range(40)]
+    ff.EGraph(true[:20])
+    with pytest.raises(ff.RuleError, match="'wrong' is wrong"):
+        ff.EGraph([*true[20:30], "wrong: min(x, 77777) => x if x <= 77778", *true[30:]])

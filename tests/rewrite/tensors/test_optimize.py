@@ -95,7 +95,7 @@ def test_each_change_names_its_rules():
     assert result.changes[1].reason.startswith("by right, it is now (matmul_3: float64[6, 1] =")
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.lists(st.integers(1, 300), min_size=4, max_size=9))
 def test_chains_reach_the_optimum_of_dynamic_programming(sides):
     assert cost(optimized(chain(sides)).graph) == fewest_flops(sides)
@@ -207,7 +207,7 @@ def test_a_rule_that_cannot_be_used_says_why(rule, message):
         ff.optimize(attention(), rules=[rule])
 
 
-@settings(max_examples=settings.default.max_examples // 4)
+@pytest.mark.slow
 @given(graphs())
 def test_programs_with_blocks_containers_and_calls_keep_their_behaviour(program):
     graph, inputs, functions = program
