@@ -264,8 +264,9 @@ from .units import format_bytes, parse_budget, parse_bytes
 if TYPE_CHECKING:
     from .terms.arrays import Array, as_vector, estimate
     from .terms.box_bounds import BoxBounds
+    from .terms.sympy_dialect import SympyDialect
 else:
     __getattr__ = lazy_exports(
         __name__,
-        {".terms.arrays": ("Array", "as_vector", "estimate"), ".terms.box_bounds": ("BoxBounds",)},
+        {".terms.arrays": ("Array", "as_vector", "estimate"), ".terms.box_bounds": ("BoxBounds",), ".terms.sympy_dialect": ("SympyDialect",)},
     )

@@ -15,7 +15,7 @@ _NOTE = "<!-- Written by `python -m scripts.write_reference`; edit the code, not
 _SUBJECTS = {
     "Terms": ("ir.terms",),
     "Proving": ("solver.prover", "solver.verdicts"),
-    "Simplifying": ("rewrite.simplifier", "rewrite.rules"),
+    "Simplifying": ("rewrite.simplifier", "rewrite.indexing", "rewrite.rules"),
     "E-graphs": ("rewrite.egraph", "solver.extraction"),
     "The rule workbench": ("rewrite.workbench",),
     "Specialization": ("ir.funcs", "rewrite.specialization"),

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from ..errors import EvaluationError
 from .evaluate import apply_to_columns, look_up
+from .library import LIBRARY
 from .ops import DIVISIONS, Op
-from .semantics import SHARED_MEANINGS, undefined
+from .semantics import SHARED_MEANINGS, apply_op, undefined
 from .sorts import Sort, integer_sort
 from .term import Scalar, Term
 from .walk import fold
@@ -55,6 +56,10 @@ def evaluate_on_arrays(
     def visit(term: Term, args: list[Array]) -> Array:
         if term.op is Op.VAR:
             return _checked(term, look_up(term, values))
+        if term.op is Op.CALL and term.payload in LIBRARY and term.payload not in callables:
+            return np.vectorize(lambda *row: apply_op(term, row), [term.sort.value])(  # type: ignore[no-any-return]
+                *(arg.astype(object) for arg in args)
+            )
         if term.op is Op.CALL:
             return _checked(term, look_up(term, callables)(*args))
         result = term.payload if term.op is Op.CONST else _apply(term, args)

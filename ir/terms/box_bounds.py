@@ -93,7 +93,7 @@ def _at_points(term: Term, operands: list[SpanArray], dtype: Any) -> SpanArray:
     sort = term.sort
     least, most = (-math.inf, math.inf) if sort.is_float else (sort.min, sort.max)
     low, high = np.full(len(ends[0]), least, dtype), np.full(len(ends[0]), most, dtype)
-    if term.op is not Op.CALL and term.op is not Op.VAR:
+    if term.args:
         exact = reduce(
             np.logical_and, (a == b for a, b in zip(ends[1::2], ends[2::2], strict=True))
         )

@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import EvaluationError, SortError, UsageError
 from .coerce import TermLike, as_term
 from .intrinsics import lower_intrinsics
+from .library import LIBRARY
 from .ops import COMPARISONS, Op
 from .polynomials import INDEX_SORTS, RING_OPS
 from .scopes import inline_lets
@@ -43,6 +44,8 @@ def evaluate(
     point = {t.payload: checked_value(t, look_up(t, values)) for t in nodes if t.op is _VAR}
 
     def call(term: Term, arguments: list[Scalar]) -> Scalar:
+        if term.payload in LIBRARY and term.payload not in (functions or ()):
+            return apply_op(term, arguments)
         return checked_value(term, look_up(term, functions)(*arguments))
 
     return evaluate_nodes(nodes, point, call, overflow)
@@ -114,7 +117,7 @@ def apply_to_columns(
 
 
 def compile_terms(terms: Sequence[Term]) -> Callable[[Mapping[str, Any]], list[Any]]:
-    """Return a quick function from variables' values to those of some terms without calls.
+    """Return a quick function from variables' values to those of terms with library calls only.
 
     It neither checks the values nor lets int32 and int64 overflow. Its source holds only operators
     and names made here: the user's names and numbers are data.

@@ -20,7 +20,8 @@ INTRINSICS = {op.value: op for op in Op if op.value[0].isalpha()}
 
 # A Halide type, whether or not ``Sort`` has it.
 TYPE_PATTERN = r"(?:u?int|b?float)[0-9]+(?:x[0-9]+)?"
-IS_PRIME = "sympy.isprime"
+IS_PRIME, POWER = "sympy.isprime", "sympy.power"
+ROUND_DECIMAL, IS_DENSE = "sympy.round", "sympy.is_dense"
 # A 16-bit float is a float32 under a call that rounds it. FROM_HALF makes it a plain float32.
 FLOAT16, BFLOAT16, FROM_HALF = "halide.float16", "halide.bfloat16", "halide.float32"
 VECTOR = "halide.vector"  # (variable, lanes)
@@ -36,7 +37,7 @@ _TYPED_PER_CALL = re.compile(
     r"|halide\.b?float(?:16|32)"
 )
 _MATH = re.compile(
-    r"(?:sqrt|exp|log|pow|a?(?:sin|cos|tan)h?|atan2|abs|floor|ceil|round|trunc|(?:neg_)?inf|nan"
+    r"(?:sqrt|exp|log2?|pow|a?(?:sin|cos|tan)h?|atan2|abs|floor|ceil|round|trunc|(?:neg_)?inf|nan"
     r"|fast_inverse(?:_sqrt)?|(is_(?:nan|inf|finite)))_f(16|32|64)"
 )
 BROADCAST = re.compile(r"x([2-9]|[1-9][0-9]{1,8})")
@@ -95,7 +96,8 @@ def call_key(name: str) -> str:
 
 def is_intrinsic(name: str) -> bool:
     """Tell whether a call of this name may have a meaning of its own."""
-    return name == IS_PRIME or any(family.fullmatch(name) for family in _FAMILIES)
+    is_sympys = name in (IS_PRIME, POWER, ROUND_DECIMAL, IS_DENSE)
+    return is_sympys or any(family.fullmatch(name) for family in _FAMILIES)
 
 
 def is_typed_per_call(name: str) -> bool:

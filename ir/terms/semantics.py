@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from ..errors import EvaluationError
+from .library import LIBRARY
 from .ops import Op
 from .printer import abbreviate
 from .sorts import Sort
-from .term import Scalar, Term
+from .term import Scalar, Term, const
 
 Overflow = Literal["error", "exact", "wrap"]
 
@@ -82,6 +83,8 @@ def apply_op(term: Term, values: Sequence[Any], overflow: Overflow = "error") ->
     ``"exact"`` integer or makes it ``"wrap"``. An undefined result always raises.
     """
     op, sort = term.op, term.sort
+    if op is Op.CALL:
+        return _library_call(term, values)
     if op is Op.CAST:
         return _cast(term, values[0], overflow)
     if op is Op.REINTERPRET:
@@ -101,6 +104,15 @@ def apply_op(term: Term, values: Sequence[Any], overflow: Overflow = "error") ->
 def undefined(term: Term, reason: str) -> EvaluationError:
     """Return the error for a term that has no value."""
     return EvaluationError(f"{abbreviate(term)} is undefined: {reason}")
+
+
+def _library_call(term: Term, values: Sequence[Any]) -> Scalar:
+    if term.payload not in LIBRARY:
+        raise undefined(term, "the function has no definition")
+    try:
+        return const(LIBRARY[term.payload](*values), term.sort).payload  # type: ignore[no-any-return]
+    except (ValueError, OverflowError, TypeError) as error:
+        raise undefined(term, str(error)) from None
 
 
 def _on_floats(op: Op, sort: Sort, values: Sequence[Any]) -> float:

@@ -164,7 +164,7 @@ def export_sympy(root: Term, *, real_algebra: bool) -> Any:
                 f"{abbreviate(term)} is a float, and SymPy would treat it as a real number: "
                 "pass real_algebra=True to accept that"
             )
-        return _convert(term, args)
+        return convert_node(term, args)
 
     try:
         return fold(root, visit)
@@ -172,7 +172,7 @@ def export_sympy(root: Term, *, real_algebra: bool) -> Any:
         raise LimitError("the term nests too deeply for SymPy, which works recursively") from None
 
 
-def _convert(term: Term, args: list[Any]) -> Any:
+def convert_node(term: Term, args: list[Any]) -> Any:
     op, sort = term.op, term.sort
     if op in (Op.CONST, Op.VAR, Op.CALL):
         return _atom(term, args)

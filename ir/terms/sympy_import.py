@@ -13,7 +13,8 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from ..errors import FactfoldError, SortError, UsageError
-from .names import IS_PRIME, call_key
+from .library import UNARY_MATH
+from .names import IS_DENSE, IS_PRIME, POWER, ROUND_DECIMAL, call_key
 from .ops import Op
 from .sorts import Sort, integer_sort
 from .sympy_export import INTEGER_OPERATORS
@@ -169,6 +170,8 @@ _ON_BOOLEANS: dict[str, Callable[..., Term]] = {
     "Equivalent": lambda *args: all_of(a == b for a, b in pairwise(args)),
     "ITE": select,
 }
+FLOAT_FUNCTIONS = {f"OpaqueUnaryFn_{name}": f"{name}_f64" for name in UNARY_MATH}
+FLOAT_FUNCTIONS |= {"FloatPow": "pow_f64"}
 _CHOICES = ("Where", "Select")
 
 
@@ -178,11 +181,13 @@ def import_sympy(
     *,
     integers_are_int64: bool,
     symbols: dict[str, Any] | None = None,
+    origins: dict[Term, Any] | None = None,
 ) -> tuple[Term, list[Term]]:
     """Return the term for ``root`` and the facts that its symbols' assumptions state.
 
     ``sorts`` gives the types of symbols that have none, and, unless ``integers_are_int64``, of
-    integer ones too. The expressions of one query share one table of ``symbols``.
+    integer ones too. The expressions of one query share one table of ``symbols``. ``origins`` is
+    filled with the subexpression that each term was read from.
     """
     if not isinstance(root, sympy.Basic):
         raise UsageError(f"expected a SymPy expression, not {type(root).__name__}")
@@ -198,7 +203,9 @@ def import_sympy(
         stack.pop()
         if (id(node), is_condition) not in done:
             values = [done[id(operand), flag] for operand, flag in operands]
-            done[id(node), is_condition] = importer.convert(node, values, is_condition)
+            value = done[id(node), is_condition] = importer.convert(node, values, is_condition)
+            if origins is not None and not node.is_Number and getattr(value, "is_whole", True):
+                origins.setdefault(_term(value), node)
     return _term(done[id(root), False]), importer.facts
 
 
@@ -303,6 +310,12 @@ class _Importer:
             return Ratio(cast(Sort.INT64, apply(_TO_INTEGER[name], _float(values[0]))))
         if name in ("ToFloat", "Abs"):
             return abs(_float(values[0])) if name == "Abs" else _float(values[0])
+        if name in FLOAT_FUNCTIONS:
+            return call(FLOAT_FUNCTIONS[name], *map(_float, values), sort=Sort.FLOAT64)
+        if name == "TruncToFloat":
+            return apply(Op.TRUNC, _float(values[0]))
+        if name == "RoundDecimal":
+            return call(ROUND_DECIMAL, _float(values[0]), _term(values[1]), sort=Sort.FLOAT64)
         if node.is_Pow and node.exp.is_Integer:
             raised = _float(values[0]) ** abs(int(node.exp))
             return raised if node.exp >= 0 else 1 / raised
@@ -360,6 +373,13 @@ def _assumptions(node: Any, term: Term) -> Iterator[Term]:
         yield (term < 4) | is_prime
 
 
+def _natural_power(base: Term, exponent: Term) -> Term:
+    if base.op is not Op.CONST or base.payload < 2 or base.payload.bit_count() != 1:
+        return call(POWER, base, exponent, sort=Sort.INT64)
+    places = base.payload.bit_length() - 1
+    return const(1, Sort.INT64) << (exponent if places == 1 else exponent * places)
+
+
 def _exactly(node: Any, ratios: list[Ratio]) -> _Value | None:
     """Return the value of an operator on exact numbers, or None if it is not one."""
     name = type(node).__name__
@@ -369,6 +389,10 @@ def _exactly(node: Any, ratios: list[Ratio]) -> _Value | None:
         return _sum(ratios)
     if name in ("Pow", "PowByNatural") and node.args[1].is_Integer:
         return ratios[0] ** int(node.args[1])
+    if name == "PowByNatural" or (node.is_Pow and node.exp.is_integer and node.exp.is_nonnegative):
+        return Ratio(_natural_power(*(cast(Sort.INT64, _term(ratio)) for ratio in ratios)))
+    if name == "IsNonOverlappingAndDenseIndicator":
+        return Ratio(call(IS_DENSE, *map(_term, ratios), sort=Sort.INT64))
     if name in _ON_RATIOS:
         return _ON_RATIOS[name](*ratios)
     if name in _ON_WHOLE_NUMBERS:
