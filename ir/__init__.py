@@ -268,5 +268,9 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(
         __name__,
-        {".terms.arrays": ("Array", "as_vector", "estimate"), ".terms.box_bounds": ("BoxBounds",), ".terms.sympy_dialect": ("SympyDialect",)},
+        {
+            ".terms.arrays": ("Array", "as_vector", "estimate"),
+            ".terms.box_bounds": ("BoxBounds",),
+            ".terms.sympy_dialect": ("SympyDialect",),
+        },
     )

@@ -8,7 +8,7 @@ from .egraph.api import EGraph
 from .egraph.eclasses import EGraphSnapshot
 from .egraph.explanations import Explanation, Step
 from .egraph.language import Language
-from .indexing.api import simplify_sympy
+from .indexing.api import simplify_for_kernel, simplify_sympy
 from .indexing.divisions import count_divisions
 from .passes.cse import merge_equal
 from .passes.dce import remove_dead_code

@@ -16,7 +16,7 @@ from factfold.rewrite import (
     SpecializationReport,
     Step,
 )
-from factfold.solver import Facts, Proof
+from factfold.solver import AccessCheck, Facts, Proof, StatementReport
 
 from .markup import (
     MOST_ROWS,
@@ -176,3 +176,19 @@ def _report(report: SpecializationReport) -> Markup:
         lambda c: (code(c.where), c.kind, code(c.what), listing(c.facts, term)),
     )
     return stack(trees, changes or "Nothing changed.")
+
+
+@page.register
+def _statement(report: StatementReport) -> Markup:
+    def cells(access: AccessCheck) -> list[object]:
+        place = code(f"{access.buffer}[{access.index}]")
+        reason = stack(clip(access.reason), assignments(access.sizes()))
+        return [access.line, verdict(access.status), access.kind, place, reason]
+
+    accesses = sorted(report.accesses, key=bool)
+    return stack(
+        heading(report.source, report.summary),
+        table(("line", "status", "kind", "access", "why"), accesses, cells),
+        table(("line", "dead code"), report.dead, lambda dead: (dead.line, clip(dead))),
+        folded("assumptions", stack(*report.assumptions)),
+    )

@@ -13,6 +13,7 @@ from .errors import CaptureError
 from .exporter import to_fx, trace_nodes
 from .importer import import_graph
 from .in_place import disable, enable, step_of
+from .indexing import IndexingReport, simplify_indexing
 from .ranges.report import RangePlan
 from .report import StepPlan
 from .step import CompiledStep
@@ -20,6 +21,7 @@ from .step import CompiledStep
 __all__ = [
     "CaptureError",
     "CompiledStep",
+    "IndexingReport",
     "RangePlan",
     "StepPlan",
     "backend",
@@ -28,6 +30,7 @@ __all__ = [
     "enable",
     "import_graph",
     "register_axes",
+    "simplify_indexing",
     "step_of",
     "to_fx",
     "trace_nodes",

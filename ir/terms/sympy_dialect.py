@@ -43,7 +43,8 @@ class SympyDialect:
             import_sympy(
                 source, sorts, integers_are_int64=True, symbols=self._symbols, origins=self._origins
             )
-        self._used = {type(node) for source in sources for node in sympy.preorder_traversal(source)}
+        self._nodes = {node for source in sources for node in sympy.preorder_traversal(source)}
+        self._used = set(map(type, self._nodes))
         modules = (kind.__module__ or "" for kind in self._used)
         self._torch = next((sys.modules[m] for m in modules if m.startswith("torch.")), None)
         self._classes = {kind.__name__: kind for kind in sorted(self._used, key=_is_torchs)}
@@ -52,6 +53,14 @@ class SympyDialect:
     def divides_by_zero(self) -> bool:
         """Whether the sources may have a value where a divisor in them is 0."""
         return not self._used.isdisjoint({sympy.Piecewise, Select, *INTEGER_OPERATORS.values()})
+
+    def dividends_of_c(self) -> list[Term]:
+        """Return the dividends of the sources' remainders that PyTorch computes as C does."""
+        kinds = [
+            k for k in self._used if _is_torchs(k) and k.__name__ in ("ModularIndexing", "Mod")
+        ]
+        tops = {node.args[0] for node in self._nodes if type(node) in kinds}
+        return [import_sympy(top, {}, integers_are_int64=True)[0] for top in sympy.ordered(tops)]
 
     def write(self, root: Term, holds: Callable[[Term], bool]) -> Any:
         """Return the term in this dialect, or None. ``holds`` proves a class's preconditions."""

@@ -362,8 +362,9 @@ def _assumptions(node: Any, term: Term) -> Iterator[Term]:
         yield apply(Op.MOD, term, 2) == int(bool(node.is_odd))
     if node.is_prime or node.is_composite:
         yield term >= (2 if node.is_prime else 4)
-    if node.is_nonpositive:
-        return  # SymPy then derives that it is neither prime nor composite.
+    # Of what is not positive, SymPy derives that it is neither prime nor composite.
+    if node.is_nonpositive or (node.is_prime is None and node.is_composite is not False):
+        return
     # Trial division up to 7 is exact below 11*11, so small counterexamples need no luck.
     sieved = all_of((term == p) | (apply(Op.MOD, term, p) != 0) for p in (2, 3, 5, 7))
     is_prime = (term >= 2) & sieved & ((term < 121) | call(IS_PRIME, term, sort=Sort.BOOL))

@@ -1,1 +1,1 @@
-"""Index expressions with as few divisions as can be found, for SymPy and the compilers that use it."""
+"""Index expressions with as few divisions as can be found, for compilers that use SymPy."""

@@ -6,8 +6,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from factfold.ir import (
     DIVISIONS,
@@ -34,7 +35,7 @@ _ROUNDS = 2
 
 def count_divisions(term: Term) -> int:
     """Return how many distinct quotients and remainders a term computes."""
-    return sum(node.op in DIVISIONS for node in postorder(term))
+    return sum(node.op in DIVISIONS and node.sort.is_int for node in postorder(term))
 
 
 def index_cost(term: Term) -> tuple[int, int, int]:
@@ -42,23 +43,32 @@ def index_cost(term: Term) -> tuple[int, int, int]:
     nodes = postorder(term)
     divisions = [node for node in nodes if node.op in DIVISIONS]
     alone = {term, *(a for n in nodes for a in (n.args[1:] if n.op in _REMAINDERS else n.args))}
-    return len(divisions), sum(node.op in _REMAINDERS or node in alone for node in divisions), len(nodes)
+    return (
+        len(divisions),
+        sum(node.op in _REMAINDERS or node in alone for node in divisions),
+        len(nodes),
+    )
 
 
-def fewest_divisions(term: Term, quotients: Quotients) -> Term:
-    """Return an equal term of the least ``index_cost`` that a local search finds."""
+def with_fewer_divisions(
+    term: Term, quotients: Quotients, is_wanted: Callable[[Term], bool] = lambda _: True
+) -> list[Term]:
+    """Return the term and equal ones that a local search finds, by their ``index_cost``.
+
+    The search moves away from forms that are not wanted, but may return some.
+    """
     found = [term]
     if 0 < count_divisions(term) <= _MOST_DIVISIONS:
         with suppress(SortError):  # A coefficient is beyond int64.
-            found += _Search(term, quotients).results()
-    return min(found, key=index_cost)
+            found += _Search(term, quotients, is_wanted).results()
+    return sorted(dict.fromkeys(found), key=index_cost)
 
 
 class _Search:
     """A choice is the set of the input's divisions whose remainders are written by quotients."""
 
-    def __init__(self, root: Term, quotients: Quotients) -> None:
-        self.root, self.algebra = root, quotients
+    def __init__(self, root: Term, quotients: Quotients, is_wanted: Callable[[Term], bool]) -> None:
+        self.root, self.algebra, self.is_wanted = root, quotients, cache(is_wanted)
         self.leaves = [n for n in postorder(root) if n.args and not _is_arithmetic(n)]
         self.below = {leaf: frozenset(postorder(leaf)) for leaf in self.leaves}
         self.by_positive = {
@@ -66,6 +76,8 @@ class _Search:
             for node in self.leaves
             if node.op in DIVISIONS and quotients.holds(node.args[1] > 0, insist=True)
         }
+        arms = ((node, _taken_arm(node, quotients)) for node in self.leaves)
+        self.decided = {node: arm for node, arm in arms if arm is not None}
         self.sites: dict[Term, None] = {}
         self._known: dict[tuple[Term, frozenset[Term]], Polynomial] = {}
 
@@ -73,12 +85,14 @@ class _Search:
         for choice in (frozenset[Term](), frozenset(self.leaves)):
             best = self._value(choice)
             cost = self._cost(best)
+            yield self._written(self._with_remainders(best))
             for _ in range(_ROUNDS if len(self.sites) <= _MOST_SEARCHED else 0):
                 start = cost
                 for site in list(self.sites):
                     other = self._value(choice ^ {site})
                     if (other_cost := self._cost(other)) < cost:
                         choice, best, cost = choice ^ {site}, other, other_cost
+                        yield self._written(best)
                 if cost == start:
                     break
             yield self._written(self._with_remainders(best))
@@ -89,8 +103,9 @@ class _Search:
         ((atom,),) = polynomial
         return atom
 
-    def _cost(self, polynomial: Polynomial) -> tuple[int, int, int]:
-        return index_cost(self._written(polynomial))
+    def _cost(self, polynomial: Polynomial) -> tuple[int, ...]:
+        term = self._written(polynomial)
+        return not self.is_wanted(term), *index_cost(term)
 
     def _value(self, choice: frozenset[Term]) -> Polynomial:
         atoms: dict[Term, Polynomial] = {}
@@ -110,6 +125,8 @@ class _Search:
                     return algebra.quotient(top, bottom)
                 self.sites[node] = None
                 return (algebra.by_quotient if is_chosen else algebra.remainder)(*operands)
+        if node in self.decided:
+            return algebra.read(self.decided[node], atoms)
         args = [self._operand(arg, atoms) for arg in node.args]
         return {(rebuild(node, args),): 1}
 
@@ -147,11 +164,29 @@ class _Search:
             }
             for step in (ONE, *(algebra.parts[other][1] for other in quotients)):
                 period = algebra.exact(bottom, step)
-                if period and period != ONE and (weight := algebra.exact(scale(factor, -1), period)):
+                if (
+                    period
+                    and period != ONE
+                    and (weight := algebra.exact(scale(factor, -1), period))
+                ):
                     digits = algebra.quotient(top, step)
                     spelled = add(digits, algebra.times({(atom,): 1}, period), -1)
                     change = add(algebra.remainder(digits, period), spelled, -1)
                     yield add(total, algebra.times(weight, change))
+
+
+def _taken_arm(term: Term, quotients: Quotients) -> Term | None:
+    """Return the operand that an integer select, minimum or maximum always is, if there is one."""
+    if term.sort is not Sort.INT64 or term.op not in (Op.SELECT, Op.MIN, Op.MAX):
+        return None
+    *condition, a, b = term.args
+    if condition:
+        first, second = condition[0], ~condition[0]
+        if first.op is Op.LT:  # As PyTorch wraps a negative index; signs decide this quickly.
+            second = first.args[0] >= first.args[1]
+    else:
+        first, second = (a <= b, b <= a) if term.op is Op.MIN else (a >= b, b >= a)
+    return a if quotients.holds(first) else b if quotients.holds(second) else None
 
 
 def _is_arithmetic(term: Term) -> bool:

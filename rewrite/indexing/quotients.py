@@ -46,7 +46,7 @@ ONE: Polynomial = {(): 1}
 _ZERO = const(0, Sort.INT64)
 _KEEP_NATURAL = (Op.ADD, Op.MUL, Op.FLOOR_DIV, Op.MIN)
 _POINTS = 32
-_PATIENT_FAILURES, _MOST_FAILURES = 4, 24
+_PATIENT_FAILURES, _MOST_FAILURES = 2, 16
 _MOST_PRODUCTS = 400
 _MOST_DIVISION_STEPS = 64
 
@@ -59,15 +59,17 @@ class Quotients:
         """The dividend and the divisor of each atom that was made here."""
         self._root, self._facts, self._prover = root, facts, IncrementalProver(facts)
         self._ages: dict[Term, int] = {}
-        self._answers: dict[Term, bool] = {}
+        self._proved: set[Term] = set()
+        self._tried: set[tuple[Term, bool]] = set()
         self._failures = 0
         self._natural: dict[Term, bool] = {}
         self._results: dict[tuple[Op, Term, Term], Polynomial] = {}
-        self._limits = {
+        self.limits = {
             fact.args[fact.op is Op.GT]: fact.args[fact.op is Op.LT]
             for fact in conjuncts(facts.terms)
             if fact.op in (Op.LT, Op.GT) and fact.args[0].sort is Sort.INT64
         }
+        """What the facts say that each term, such as a loop's variable, is below."""
 
     def age(self, atom: Term) -> int:
         return self._ages.setdefault(atom, len(self._ages))
@@ -92,18 +94,27 @@ class Quotients:
         A failed proof is slow, so points are tried first. After some failures the prover gets less
         time, and then none, unless the caller insists.
         """
-        if claim not in self._answers or (insist and not self._answers[claim]):
-            self._answers[claim] = self._has_natural_parts(claim) or (
-                all(self._values(claim)) and self._proves(claim, insist)
-            )
-        return self._answers[claim]
-
-    def _proves(self, claim: Term, insist: bool) -> bool:
+        is_patient = insist or self._failures < _PATIENT_FAILURES
         if not insist and self._failures >= _MOST_FAILURES:
-            return False
-        is_proved = self._prover.prove(claim, patient=insist or self._failures < _PATIENT_FAILURES)
-        self._failures += not is_proved
-        return bool(is_proved)
+            return claim in self._proved or self._has_natural_parts(claim)
+        return self._holds(claim, is_patient)
+
+    def holds_quickly(self, claim: Term) -> bool:
+        return self._holds(claim, False)
+
+    def seems_true(self, claim: Term) -> bool:
+        return all(self._values(claim))
+
+    def _holds(self, claim: Term, is_patient: bool) -> bool:
+        if claim not in self._proved and (claim, is_patient) not in self._tried:
+            self._tried |= {(claim, is_patient), (claim, False)}
+            if self._has_natural_parts(claim):
+                self._proved.add(claim)
+            elif self.seems_true(claim):
+                proof = self._prover.prove(claim, patient=is_patient)
+                self._proved |= {claim} if proof else set()
+                self._failures += not proof
+        return claim in self._proved
 
     def _has_natural_parts(self, claim: Term) -> bool:
         """Show ``term >= 0`` from the signs of its operands, which is far quicker than a proof."""
@@ -118,6 +129,8 @@ class Quotients:
                 natural[node] = node.payload >= 0
             elif op is Op.VAR:
                 natural[node] = bool(self._prover.prove(node >= 0))
+            elif op is Op.SELECT:
+                natural[node] = all(signs[1:])
             else:
                 natural[node] = (op in _KEEP_NATURAL and all(signs)) or (
                     (op is Op.FLOOR_MOD and signs[1]) or (op is Op.MAX and any(signs))
@@ -219,7 +232,9 @@ class Quotients:
                         change = self.times(factor, add(dividend, {(atom,): 1}, -1))
                         unwrapped = add(unwrapped, change)
                         break
-        if unwrapped is not top and (self.is_at_least(unwrapped, 0) or not self.is_at_least(top, 0)):
+        if unwrapped is not top and (
+            self.is_at_least(unwrapped, 0) or not self.is_at_least(top, 0)
+        ):
             return self.remainder(unwrapped, bottom)
         rest = self._reduced(top, bottom)[1]
         if (value := self._constant_quotient(rest, bottom)) is not None:
@@ -252,9 +267,11 @@ class Quotients:
             for other in bottom:
                 common = _common(common, other)
             found.append({common: math.gcd(coefficient, content)})
-            if len(monomial) == 1 and monomial[0] in self._limits:
-                found.append(self.read(self._limits[monomial[0]], {}))
-            elif len(monomial) == 1 and monomial[0].op is Op.FLOOR_MOD and monomial[0] in self.parts:
+            if len(monomial) == 1 and monomial[0] in self.limits:
+                found.append(self.read(self.limits[monomial[0]], {}))
+            elif (
+                len(monomial) == 1 and monomial[0].op is Op.FLOOR_MOD and monomial[0] in self.parts
+            ):
                 found.append(self.parts[monomial[0]][1])
         found.append({(): math.gcd(content, *(k for monomial, k in top.items() if monomial))})
         for factor in sorted(filter(None, found), key=lambda f: -max(f.values())):
@@ -264,7 +281,9 @@ class Quotients:
 
     @cached_property
     def _columns(self) -> dict[Term, Sequence[Any]]:
-        variables = [node for node in postorder(self._root, *self._facts.terms) if node.op is Op.VAR]
+        variables = [
+            node for node in postorder(self._root, *self._facts.terms) if node.op is Op.VAR
+        ]
         points = self._facts.samples(*variables)
         points = points[:: max(len(points) // _POINTS, 1)]
         return {v: [point[v.payload] for point in points] for v in variables}
