@@ -1,4 +1,4 @@
-"""Checking Halide's statements, and running Funcs in Halide: ``python -m benchmarks.halide_bridge``."""
+"""Halide's statements, and Funcs in Halide: ``python -m benchmarks.halide_bridge``."""
 
 import argparse
 import statistics

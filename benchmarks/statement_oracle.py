@@ -7,11 +7,14 @@ import math
 import random
 import re
 from collections.abc import Iterator
+from itertools import product
+from operator import add, sub
 
 import factfold as ff
 from factfold import ir
 from factfold.ir import Op, apply_op
 
+_SATURATING = {"saturating_cast": int, "saturating_add": add, "saturating_sub": sub}
 _SHAPE = re.compile(r"(.*)\.(min|extent|stride)\.(\d+)")
 
 
@@ -64,13 +67,14 @@ class Interpreter:
                     start, extent = (
                         self.value(t, names) for t in (statement.min, statement.extent)
                     )
-                    for step in self.steps(start, extent):
+                    for step in self.steps(statement.variable, start, extent):
                         self.block(statement.body, names | {statement.variable: step})
 
-    def steps(self, start, extent):
-        """The ends of a loop, where accesses go wrong."""
+    def steps(self, variable, start, extent):
+        """The ends of a loop, where accesses go wrong, and the step that the sizes name."""
         every = range(start, start + extent) if self.with_loops else ()
-        return every if len(every) <= 4 else [*every[:2], *every[-2:]]
+        named = [self.sizes[variable]] if self.sizes.get(variable, start - 1) in every else []
+        return {*every[:2], *every[-2:], *named}
 
     def access(self, buffer, names, index, predicate=True):
         for place, is_on in zip(*_lanes([index, predicate]), strict=True):
@@ -112,13 +116,17 @@ class Interpreter:
             return [base + step * stride for step in range(args[2]) for base, stride in pairs]
         if re.fullmatch(r"x\d+", name):
             return _lanes(args)[0] * int(name[1:])
+        if name in _SATURATING and all(arg.sort.is_int for arg in term.args):
+            exact = map(_SATURATING[name], *_lanes(args))
+            results = [max(min(each, term.sort.max), term.sort.min) for each in exact]
+            return results if isinstance(args[0], list) else results[0]
         if name == "make_struct":
             return tuple(args)
         if name == "load_typed_struct_member":
             return args[0][args[2]]
         if name == "halide_do_par_for":
             (task,) = (f for f in self.module.functions if f"::{f.name}" == term.args[0].payload)
-            for step in self.steps(args[1], args[2]):
+            for step in self.steps(task.arguments[1], args[1], args[2]):
                 self.block(task.body, dict(zip(task.arguments[1:], (step, args[3]), strict=True)))
             return 0
         if name.startswith("_halide_buffer_"):
@@ -130,7 +138,7 @@ class Interpreter:
         if kind != "host":
             suffix = "" if dimension is None else f".{dimension}"
             return self.sizes.get(f"{owner}.{kind}{suffix}", 0)
-        rank = range(self.sizes[f"{owner}.dimensions"])
+        rank = range(self.sizes.get(f"{owner}.dimensions", 0))
         shape = [(self.field(owner, "extent", d), self.field(owner, "stride", d)) for d in rank]
         if any(extent <= 0 for extent, _ in shape):
             return range(0)
@@ -154,14 +162,17 @@ def admitted_sizes(text, extent):
     module = ff.parse_statement(text)
     stated = re.findall(r"assert\(([\w.$]+) == (?:\(uint32\))?(\d+),", text)
     fixed = {name: int(number) for name, number in stated}
-    outputs, sizes = set(re.findall(r'"Output buffer ([\w$]+)', text)), {}
-    for owner, rank in re.findall(r"assert\(([\w.$]+)\.dimensions == (\d+)", text):
-        is_output = owner.partition(".")[0] in outputs
-        for d in range(int(rank)):
-            sizes[f"{owner}.min.{d}"] = 0 if is_output else -64
-            sizes[f"{owner}.extent.{d}"] = extent if is_output else 512
-    sizes = _dense(sizes | fixed, fixed)
-    return tightened(module, sizes, fixed, outputs) if _passes(module, sizes) else None
+    outputs, sizes = _outputs(text), {}
+    for (low, size), channels in product(((-512, 1024), (0, 128)), (extent, 3)):
+        for owner, rank in re.findall(r"assert\(([\w.$]+)\.dimensions == (\d+)", text):
+            for d in range(int(rank)):
+                sizes[f"{owner}.min.{d}"] = 0 if owner in outputs else low
+                sizes[f"{owner}.extent.{d}"] = (
+                    size if owner not in outputs else extent if d < 2 else channels
+                )
+        if _passes(module, sizes := _dense(sizes | fixed, fixed)):
+            return tightened(module, sizes, fixed, outputs)
+    return None
 
 
 def tightened(module, sizes, fixed=(), kept=()):
@@ -173,6 +184,10 @@ def tightened(module, sizes, fixed=(), kept=()):
             if cut[extent] > 0 and _passes(module, smaller := _dense(sizes | cut, fixed)):
                 sizes = smaller
     return sizes
+
+
+def _outputs(text):
+    return set(re.findall(r'"Output buffer ([\w.$]+)', text))
 
 
 def _dense(sizes, fixed):
@@ -205,6 +220,12 @@ def try_mutant(kind, text, points):
     module = ff.parse_statement(text)
     report = ff.check_statement(module)
     if kind == "assert":
-        points = [tightened(module, sizes) for sizes in points[:1]]
+        points = [
+            tightened(module, sizes, kept=kept)
+            for sizes in points[:1]
+            for kept in ((), _outputs(text))
+        ]
+    # The interpreter runs the asserts itself, so it need not trust these.
+    points = [*points, *[a.counterexample for a in report.accesses if a.counterexample][:4]]
     wrong = set().union(*(violations(module, sizes) for sizes in points))
     return report, wrong, wrong - {(a.line, a.buffer) for a in report.accesses if not a}

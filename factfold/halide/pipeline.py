@@ -16,8 +16,9 @@ from factfold.ir import (
     UsageError,
     as_box,
     as_pipeline,
-    evaluate,
+    checked_value,
     evaluate_array,
+    look_up,
     var,
 )
 
@@ -105,37 +106,49 @@ class Pipeline:
             return self.output.compile_to_callable(self._built(), self._target)
 
     def _run(self, box: list[range], arguments: list[Any]) -> list[Any]:
-        # An update or a split may write beyond the domain, so Halide is first asked how far.
         function, starts = self._callable, [min(r[0], r[-1]) for r in box]
         extents = [abs(r[-1] - r[0]) + 1 for r in box]
-        queries = [hl.Buffer.make_bounds_query(halide_type(s), extents) for s in self._sorts]
         with running(self._name):
-            for query in queries if box else ():
-                query.set_min(starts)
-            if box:
+            try:
+                arrays = self._fill(starts, extents, arguments)
+            except hl.HalideError:
+                if not box:
+                    raise
+                # An update or a split may write beyond the domain, so ask Halide how far.
+                kinds = map(halide_type, self._sorts)
+                queries = [hl.Buffer.make_bounds_query(kind, extents) for kind in kinds]
+                for query in queries:
+                    query.set_min(starts)
                 function(*arguments, *queries)
-            spans = [queries[0].dim(axis) for axis in range(len(box))]
-            starts, extents = [span.min() for span in spans], [span.extent() for span in spans]
-            arrays = [np.empty(extents, sort.value, order="F") for sort in self._sorts]
-            outputs = [_buffer(array) for array in arrays]
-            for output in outputs:
-                output.set_min(starts)
-            function(*arguments, *outputs)
+                spans = [queries[0].dim(axis) for axis in range(len(box))]
+                starts, extents = [span.min() for span in spans], [span.extent() for span in spans]
+                arrays = self._fill(starts, extents, arguments)
         wanted = [
             slice(r.start - start, r.stop - start if r.stop >= start else None, r.step)
             for r, start in zip(box, starts, strict=True)
         ]
         return [array[(*wanted, ...)] for array in arrays]
 
+    def _fill(self, starts: list[int], extents: list[int], arguments: list[Any]) -> list[Any]:
+        arrays = [np.empty(extents, sort.value, order="F") for sort in self._sorts]
+        outputs = [_buffer(array) for array in arrays]
+        for output in outputs if any(starts) else ():
+            output.set_min(starts)
+        self._callable(*arguments, *outputs)
+        return arrays
+
 
 def _argument(name: str, sort: Sort, built: Any, values: Mapping[str, Any]) -> Any:
     if isinstance(built, hl.Param):
-        return evaluate(var(name, sort), values)
+        term = var(name, sort)
+        return checked_value(term, look_up(term, values))
     if name not in values or callable(values[name]):
         raise EvaluationError(
             f"Halide needs an array for the input {name!r}; if it is a Func, pass it to to_pipeline"
         )
-    array = np.require(evaluate_array(var(name, sort), values), requirements="FAW")
+    array = np.asarray(values[name])
+    if array.dtype != sort.value or not (array.flags.f_contiguous and array.flags.behaved):
+        array = np.require(evaluate_array(var(name, sort), values), requirements="FAW")
     if array.ndim != built.dimensions():
         raise EvaluationError(
             f"{name} has {array.ndim} dimensions, but is read with {built.dimensions()}"

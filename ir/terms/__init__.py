@@ -12,7 +12,15 @@ from .coerce import (
     warn_if_python_bool,
 )
 from .deferred import evaluate_array, from_sympy, to_sympy
-from .evaluate import apply_to_columns, compile_terms, evaluate, evaluate_each, evaluate_nodes
+from .evaluate import (
+    apply_to_columns,
+    checked_value,
+    compile_terms,
+    evaluate,
+    evaluate_each,
+    evaluate_nodes,
+    look_up,
+)
 from .halide_text import HalideType, bits_of, parse_halide, read_type, variable_for
 from .intervals import HUGE, MAX_MAGNITUDE, Span, capped, divide_end, magnitudes, multiply_spans
 from .intrinsics import define_intrinsic, lower_intrinsics

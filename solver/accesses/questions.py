@@ -11,7 +11,7 @@ from ..prover.facts import Facts
 from ..sampling.values import Point
 from .execution import Path
 
-_BOXES = (40, 1000)  # Small counterexamples are easier to find and to read.
+_BOXES = ((0, 40), (-40, 40), (-1000, 1000))  # Small counterexamples are easier to find and read.
 
 
 class PathProver:
@@ -58,7 +58,7 @@ class PathProver:
         sizes.sort(key=lambda variable: variable.payload)
         linear = [fact for fact in facts if self._is_linear[fact]]
         for box in (*_BOXES, None):
-            bounds = [(v >= -box) & (v <= box) for v in sizes] if box else []
+            bounds = [(v >= box[0]) & (v <= box[1]) for v in sizes] if box else []
             # In a small box, the limits on products of sizes mostly hold by themselves.
             proof = Facts([*(linear if box else facts), *bounds]).prove(
                 claim, work_limit=self.work_limit
