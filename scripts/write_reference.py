@@ -38,10 +38,11 @@ _MADE_BY_USERS |= {"Analysis", "EGraph", "ExtractionProblem", "Language", "Tenso
 _API = """\
 # API reference
 
-Every name here is in `factfold`, except under Testing. `factfold.torch` has
-[its own page](pytorch.md). These names are the public interface: whatever is reached only through
-`factfold.ir`, `factfold.solver` or `factfold.rewrite` may change. So may the constructor of a class
-that is listed without arguments. `help(name)` shows the types and an example."""
+Every name here is in `factfold`, except under Testing. [`factfold.torch`](pytorch.md) and
+[`factfold.halide`](halide.md) have their own pages. These names are the public interface:
+whatever is reached only through `factfold.ir`, `factfold.solver` or `factfold.rewrite` may
+change. So may the constructor of a class that is listed without arguments. `help(name)` shows
+the types and an example."""
 _RULES = """\
 # Shipped rules
 

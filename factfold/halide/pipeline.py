@@ -148,7 +148,7 @@ def _argument(name: str, sort: Sort, built: Any, values: Mapping[str, Any]) -> A
         )
     array = np.asarray(values[name])
     if array.dtype != sort.value or not (array.flags.f_contiguous and array.flags.behaved):
-        array = np.require(evaluate_array(var(name, sort), values), requirements="FAW")
+        array = np.require(evaluate_array(var(name, sort), values), requirements=["F", "A", "W"])
     if array.ndim != built.dimensions():
         raise EvaluationError(
             f"{name} has {array.ndim} dimensions, but is read with {built.dimensions()}"

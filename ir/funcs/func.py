@@ -58,6 +58,9 @@ class Func(LoopScheduling, Displayable):
     [0, -1, -2]
     """
 
+    _signature: Signature
+    _sorts: dict[str, Sort]
+
     def __init__(
         self,
         name: str,

@@ -129,7 +129,8 @@ def _rounding_shift(op: Op, value: Term, amount: Term) -> Term:
     if op is Op.SHL and not amount.sort.is_signed:
         return apply(op, value, amount)
     if op is Op.SHR and amount.op is Op.CONST and 0 < amount.payload < value.sort.bits - 1:
-        return value / (1 << amount.payload) + _odd(value / (1 << amount.payload - 1))
+        divisor: int = 1 << amount.payload
+        return value / divisor + _odd(value / (divisor // 2))
     drops = amount > 0 if op is Op.SHR else amount < 0
     shorter = maximum(amount, 1) - 1 if op is Op.SHR else minimum(amount, -1) + 1
     return apply(op, value, amount) + choose(drops, _odd(apply(op, value, shorter)), 0)
@@ -150,7 +151,7 @@ def _count(digit: Callable[[Term, int], Term], value: Term) -> Term:
 
 
 def _mux(index: Term, first: Term, second: Term, *others: Term) -> Term:
-    *earlier, result = first, second, *others
+    *earlier, result = list[Term]((first, second, *others))
     _require(index.sort.is_int and all(value.sort is result.sort for value in earlier))
     for place, value in reversed(list(enumerate(earlier))):
         result = choose(index == place, value, result)

@@ -37,9 +37,9 @@ def simplify_sympy(expr: Any, given: Given = (), *, effort: Effort | str | None 
     """Simplify a SymPy expression, and return one in the same symbols and classes.
 
     The result has the fewest distinct divisions and remainders that were found, and then the fewest
-    operations. It is ``expr`` itself if nothing is gained. If ``expr`` or a fact uses PyTorch's size
-    classes, so does the result; ``ModularIndexing`` and ``Mod`` only for operands that are proved
-    not negative.
+    operations. It is ``expr`` itself if nothing is gained. If ``expr`` or a fact uses PyTorch's
+    size classes, so does the result; ``ModularIndexing`` and ``Mod`` only for operands that are
+    proved not negative.
 
     ``effort`` is that of ``simplify``, which runs afterwards. By default an integer with divisions
     gets little or none of it.

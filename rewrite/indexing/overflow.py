@@ -48,7 +48,9 @@ class OverflowLimit:
 
     def _signed_parts(self, total: Term) -> tuple[Polynomial, Polynomial, list[Term]]:
         """Return what a sum adds, what it subtracts, and the terms whose sign is not known."""
-        algebra, added, subtracted, unsigned = self._algebra, {}, {}, []
+        added: Polynomial = {}
+        subtracted: Polynomial = {}
+        algebra, unsigned = self._algebra, []
         for monomial, k in algebra.read(total, {}).items():
             if all(algebra.holds_quickly(atom >= 0) for atom in monomial):
                 (added if k > 0 else subtracted)[monomial] = abs(k)

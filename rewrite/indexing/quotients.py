@@ -197,7 +197,7 @@ class Quotients:
         else:
             whole, rest = self.divided(top, bottom)
         if whole and not self.is_at_least(rest, 0) and self.is_at_least(top, 0):
-            kept = {(): whole[()]} if whole.get((), 0) > 0 else {}
+            kept: Polynomial = {(): whole[()]} if whole.get((), 0) > 0 else {}
             whole, rest = add(whole, kept, -1), add(rest, self.times(kept, bottom))
             return (whole, rest) if self.is_at_least(rest, 0) else ({}, top)
         return whole, rest

@@ -337,7 +337,9 @@ class Execution:
                 return self._status()
         if name == "halide_do_parallel_tasks" and len(args) == 4 and (fields := _members(args[2])):
             tasks = [fields[at : at + _TASK_FIELDS] for at in range(0, len(fields), _TASK_FIELDS)]
-            if all(len(t) == _TASK_FIELDS and self._start(*t[:2], *t[5:7], state) for t in tasks):
+            if all(
+                len(t) == _TASK_FIELDS and self._start(t[0], t[1], t[5], t[6], state) for t in tasks
+            ):
                 return self._status()
         if (
             name.startswith("_halide_buffer_")
