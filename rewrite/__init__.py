@@ -40,4 +40,7 @@ from .tiling.tiler import TileableModel, Tiler, plan_again
 from .tiling.writer import NodeList, TileWriter, summing_dtype
 from .verification import verify
 from .workbench.audit import RuleAudit, RuleVerdict, audit_rules, verdicts_on
+from .workbench.guards import InferredGuard, infer_guard
+from .workbench.lint import RuleLint, lint_rules
 from .workbench.progress import with_progress
+from .workbench.synthesis import synthesize_rules

@@ -46,7 +46,7 @@ the types and an example."""
 _RULES = """\
 # Shipped rules
 
-`simplify` always uses these. The tests have Z3 prove each for every type in its heading, in
+`simplify` always uses these. The tests prove each for every type in its heading, in
 the place of int32. `p`, `q` and `r` are booleans, and `c0`, `c1` and `c2` match only constants."""
 
 

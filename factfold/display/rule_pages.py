@@ -3,10 +3,10 @@
 from markupsafe import Markup
 
 from factfold.ir import const
-from factfold.rewrite import Rule, RuleAudit, RuleVerdict
+from factfold.rewrite import InferredGuard, Rule, RuleAudit, RuleLint, RuleVerdict
 
 from .expression_pages import assignments
-from .markup import clip, heading, stack, table, term, verdict
+from .markup import clip, fields, heading, stack, table, term, verdict
 from .pages import page
 
 
@@ -47,3 +47,26 @@ def _audit(audit: RuleAudit) -> Markup:
         table(("type", *audit.counts), counts, lambda row: [row[0], *row[1].values()]),
         table(("rule", "states", "verdict"), ordered, _verdict_cells),
     )
+
+
+@page.register
+def _guard(found: InferredGuard) -> Markup:
+    return fields(
+        {"rule": _statement(found.rule), "guard": term(found.guard), "which is": found.summary}
+    )
+
+
+@page.register
+def _lint(lint: RuleLint) -> Markup:
+    findings = table(
+        ("rule", "states", "finding"),
+        lint.findings,
+        lambda row: [clip(row[0]), _statement(lint.rules[row[0]]), clip(row[1])],
+    )
+    loop = table(
+        ("a loop: from", "to", "by"),
+        lint.loop,
+        lambda s: [term(s.old), term(s.new), clip(s.reason)],
+    )
+    termination = heading("Termination:", verdict(lint.termination))
+    return stack(findings or "Every rule is needed.", termination, loop)

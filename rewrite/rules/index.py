@@ -18,9 +18,13 @@ class RuleIndex:
         self._by_operator: dict[Op, list[Instance]] = {}
         self._by_shape: dict[Hashable, list[Instance]] = {}
         for instance in instances:
-            family = FAMILIES[instance.pattern.op]
-            for op in (_ADD, _SUB) if family is _ADD else (family,):
-                self._by_operator.setdefault(op, []).append(instance)
+            self.add(instance)
+
+    def add(self, instance: Instance) -> None:
+        family = FAMILIES[instance.pattern.op]
+        for op in (_ADD, _SUB) if family is _ADD else (family,):
+            self._by_operator.setdefault(op, []).append(instance)
+        self._by_shape.clear()
 
     def candidates(self, term: Term) -> list[Instance]:
         """Return, in their order, some rules that include all that match ``term``."""

@@ -150,6 +150,74 @@ zero-mod: 0 % x => 0
 mod-self: x % x => 0
 """
 
+# ``synthesize_rules`` made the next three groups: the first two from all small terms over their
+# operators, and the third from one example of each rule.
+_SYNTHESIZED_LOGIC = """
+and-or-not: p && (q || !p) => p && q
+and-not-or: !p && (p || q) => q && !p
+or-and-not: p || (q && !p) => p || q
+or-not-and: !p || (p && q) => q || !p
+"""
+
+_SYNTHESIZED_BITS = """
+bit-and-not: x & ~x => 0
+bit-or-not: x | ~x => -1
+bit-xor-not: x ^ ~x => -1
+bit-and-constants: c0 & (x & c1) => x & (c0 & c1)
+bit-or-constants: c0 | (x | c1) => x | (c0 | c1)
+bit-xor-constants: c0 ^ (x ^ c1) => x ^ (c0 ^ c1)
+bit-and-again: x & (x & y) => x & y
+bit-or-again: x | (x | y) => x | y
+bit-xor-again: x ^ (x ^ y) => y
+bit-and-absorb: x & (x | y) => x
+bit-or-absorb: x | (x & y) => x
+bit-or-xor: x | (x ^ y) => x | y
+bit-and-xor: x & (x ^ y) => x & ~y
+bit-xor-and: x ^ (x & y) => x & ~y
+bit-xor-or: x ^ (x | y) => y & ~x
+bit-and-of-nots: ~x & ~y => ~(x | y)
+bit-or-of-nots: ~x | ~y => ~(x & y)
+bit-xor-of-nots: ~x ^ ~y => x ^ y
+"""
+
+_SYNTHESIZED_INDICES = """
+min-times-max: min(x, y)*max(x, y) => x*y
+min-inner-sum: min(min(x + y, z), w) - x => min(min(z, w) - x, y)
+max-inner-sum: max(max(x + y, z), w) - x => max(max(z, w) - x, y)
+min-same-floor: min(max(x, c0), max(y, c1) + c2) => max(min(x, y + c2), c0) if c1 + c2 == c0
+max-same-cap: max(min(x, c0), min(y, c1) + c2) => min(max(x, y + c2), c0) if c1 + c2 == c0
+min-div-down: min(x/c0, y/c0) => max(x, y)/c0 if c0 <= 0
+max-div-down: max(x/c0, y/c0) => min(x, y)/c0 if c0 <= 0
+min-div-offset: min(x/c0 + c1, y/c0) => min(x + c0*c1, y)/c0 if c0 > 0
+max-div-offset: max(x/c0 + c1, y/c0) => max(x + c0*c1, y)/c0 if c0 > 0
+min-div-offset-down: min(x/c0 + c1, y/c0) => max(x + c0*c1, y)/c0 if c0 < 0
+max-div-offset-down: max(x/c0 + c1, y/c0) => min(x + c0*c1, y)/c0 if c0 < 0
+min-floor-div-down: min(x//c0, y//c0) => max(x, y)//c0 if c0 <= 0
+max-floor-div-down: max(x//c0, y//c0) => min(x, y)//c0 if c0 <= 0
+min-floor-div-offset-down: min(x//c0 + c1, y//c0) => max(x + c0*c1, y)//c0 if c0 < 0
+max-floor-div-offset-down: max(x//c0 + c1, y//c0) => min(x + c0*c1, y)//c0 if c0 < 0
+min-trunc-div: min(trunc_div(x, c0), trunc_div(y, c0)) => trunc_div(min(x, y), c0) if c0 >= 0
+max-trunc-div: max(trunc_div(x, c0), trunc_div(y, c0)) => trunc_div(max(x, y), c0) if c0 >= 0
+min-trunc-div-down: min(trunc_div(x, c0), trunc_div(y, c0)) => trunc_div(max(x, y), c0) if c0 <= 0
+max-trunc-div-down: max(trunc_div(x, c0), trunc_div(y, c0)) => trunc_div(min(x, y), c0) if c0 <= 0
+div-div: x/c0/c1 => x/(c0*c1) if c0 >= 0
+trunc-div-twice: trunc_div(trunc_div(x, c0), c1) => trunc_div(x, c0*c1)
+trunc-div-factor: trunc_div(x*c0, c1) => trunc_div(x, c1/c0) if c1 % c0 == 0
+trunc-div-multiple: trunc_div(x*c0, c1) => x*(c0/c1) if c0 % c1 == 0
+trunc-div-small: trunc_div(trunc_mod(x, c0), c1) => 0 if c0/c1 == 0
+trunc-mod-twice: trunc_mod(trunc_mod(x, c0), c1) => trunc_mod(x, c1) if c0 != 0 && c0 % c1 == 0
+trunc-mod-multiple: trunc_mod(x*c0, c1) => 0 if c0 % c1 == 0
+trunc-mod-factor: trunc_mod(x*c0, c1)*c2 => trunc_mod(x, c1/c0)*(c0*c2) if c1 % c0 == 0
+trunc-div-cancel: trunc_div(x*y, y*z) => trunc_div(x, z) if y != 0
+trunc-div-undo: trunc_div(x*y, y) => x if y != 0
+trunc-mod-undo: trunc_mod(x*y, y) => 0
+trunc-rejoin: trunc_div(x, y)*y + trunc_mod(x, y) => x if y != 0
+trunc-left-over: x - trunc_div(x, y)*y => trunc_mod(x, y) if y != 0
+floor-left-over: x - x//y*y => floor_mod(x, y) if y != 0
+left-over: x - x/y*y => x % y if y != 0
+mod-offset-equal: (x + c0) % c1 == c2 => x % c1 == (c2 - c0) % c1 if c1 != 0 && c2/c1 == 0
+"""
+
 _FLOATS = """
 float-add-commute: x + y => y + x
 float-mul-commute: x*y => y*x
@@ -166,6 +234,9 @@ _GROUPS = (
     (_SELECTION, _INTEGER_SORTS + _FLOAT_SORTS),
     (_INTEGERS, _INTEGER_SORTS),
     (_INDICES, _INDEX_SORTS),
+    (_SYNTHESIZED_LOGIC, ()),
+    (_SYNTHESIZED_BITS, _INTEGER_SORTS),
+    (_SYNTHESIZED_INDICES, _INDEX_SORTS),
     (_FLOATS, _FLOAT_SORTS),
 )
 

@@ -37,12 +37,16 @@ def same_value(left: Term, right: Term) -> Term:
     return apply(Op.EQ, *is_nan) & same_bits
 
 
+def equality(left: Term, right: Term, real_algebra: bool) -> Term:
+    return apply(Op.EQ, left, right) if real_algebra else same_value(left, right)
+
+
 def obligation(
     rule: Rule, sort: Sort, wrapping: bool = False, real_algebra: bool = False
 ) -> tuple[Term, Facts]:
     """Return what a rule claims at one type, and its guard as the facts."""
     pattern, result, when = rule.parts_for(sort)
-    claim = apply(Op.EQ, pattern, result) if real_algebra else same_value(pattern, result)
+    claim = equality(pattern, result, real_algebra)
     given = () if when is const(True) else when
     return claim, Facts(given, wrapping=wrapping, real_algebra=real_algebra)
 

@@ -6,7 +6,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def with_progress(items: Iterable[Item], label: str, total: int, shown: bool) -> Iterable[Item]:
+def with_progress(
+    items: Iterable[Item], label: str, total: int | None, shown: bool
+) -> Iterable[Item]:
     if not shown:
         return items
     from tqdm import tqdm

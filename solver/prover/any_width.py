@@ -2,8 +2,9 @@
 
 Each term becomes an unbounded integer that is congruent to it, and ``value``, an unknown function,
 gives the number that such an integer wraps to. Sums and products need no wrapping, comparisons go
-through ``value``, and every other operator is unknown too. Each width and signedness is one model
-of the result, so a proof of it covers them all. A counterexample to it means nothing.
+through ``value``, a remainder is what its quotient leaves, and every other operator is unknown too.
+Each width and signedness is one model of the result, so a proof of it covers them all. A
+counterexample to it means nothing.
 """
 
 from factfold.ir import (
@@ -28,6 +29,7 @@ from .results import Query
 _MAX_NODES = 200
 _MAX_CHOICES = 10  # Z3 multiplies out their cases.
 _CHOICES = {Op.MIN: Op.LT, Op.MAX: Op.GT}
+_QUOTIENT_OF = {Op.MOD: Op.DIV, Op.FLOOR_MOD: Op.FLOOR_DIV, Op.TRUNC_MOD: Op.TRUNC_DIV}
 _EXACT = Sort.INT64  # Encoded without its range.
 
 
@@ -78,6 +80,9 @@ def _lift(node: Term, args: list[Term], axioms: list[Term]) -> Term:
             same = _value(left) == _value(right)
             axioms += [same == (_value(gap) == 0) for gap in (left - right, right - left)]
         return apply(op, _value(left), _value(right))
+    if op in _QUOTIENT_OF:
+        quotient = _lift(apply(_QUOTIENT_OF[op], *node.args), args, axioms)
+        return select(_value(args[1]) == 0, 0, args[0] - quotient * args[1])
     if sort is Sort.BOOL and op is not Op.CALL:
         return rebuild(node, args)
     own = _EXACT if sort.is_int else sort
@@ -86,6 +91,9 @@ def _lift(node: Term, args: list[Term], axioms: list[Term]) -> Term:
     unknown = var(node.payload, own) if op is Op.VAR else call(name, *operands, sort=own)
     if sort.is_int:
         axioms.append(_value(unknown) == unknown)
+    if op in _QUOTIENT_OF.values():
+        axioms.append((_value(args[1]) != 0) | (unknown == 0))
+        return args[0] if args[1] is const(1, _EXACT) else unknown
     return unknown
 
 

@@ -23,6 +23,7 @@ _WINNER_STEPS = 600
 _CONST, _VAR, _ADD, _SUB, _MUL, _DIV = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL, Op.DIV
 _MIN, _MAX, _INT32, _INT64 = Op.MIN, Op.MAX, Sort.INT32, Sort.INT64
 _NEGATED = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
+TRUNCATING = (Op.TRUNC_DIV, Op.TRUNC_MOD)
 SLACK = {Op.LT: (1, -1), Op.LE: (1, 0), Op.GT: (-1, -1), Op.GE: (-1, 0), Op.EQ: (1, 0)}
 """``a op b`` holds where ``sign*(b - a) + offset`` is non-negative."""
 
@@ -66,6 +67,16 @@ class Normalizer(Algebra):
             if node.op in DIVISIONS and node.sort.is_signed and not node.sort.wraps
             for divisor in node.args[1:]
             if not is_constant(self.forms[divisor]) and not self.sign(self.forms[divisor])
+        ]
+
+    def unsigned_dividends(self) -> list[Term]:
+        """The same for the dividends of truncating divisions, where 0 may go with either sign."""
+        return [
+            dividend
+            for node in self.forms
+            if node.op in TRUNCATING and node.sort.is_signed and not node.sort.wraps
+            for dividend in node.args[:1]
+            if not any(self.shows(scale(self.forms[dividend], sign)) for sign in (1, -1))
         ]
 
     def read(self, nodes: Sequence[Term]) -> Form:

@@ -43,7 +43,7 @@ from .elimination import shows
 from .floats import without_floats
 from .forms import Form, shift
 from .knowledge import Knowledge
-from .normal_form import Normalizer
+from .normal_form import TRUNCATING, Normalizer
 from .results import Proof, Query, SoundnessError, Tier
 from .walk import Walk
 
@@ -53,6 +53,7 @@ _DEEP = 16  # With more facts than this, an inner scope builds on its parent's w
 _REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
 _MAX_SPLITS = 3
+_MAX_ALTERNATIVES = 6
 _MAX_SPLIT_NODES = 120
 _SHORT_WALK = 5
 _LONG_WALK = 32
@@ -333,22 +334,38 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
 
 
 def _shown_by_cases(scope: Scope, claim: Term, read: Normalizer, splits: int) -> bool:
-    """Prove a claim about symbolic divisors in cases, each of which has its own normal form."""
+    """Prove a claim about unknown signs in cases, each of which has its own normal form."""
     if not splits or scope.wrapping or len(read.forms) + len(scope.nodes) > _MAX_SPLIT_NODES:
         return False
     nodes = (*read.forms, *scope.nodes)
-    if not any(node.op in DIVISIONS and node.args[1].op is not Op.CONST for node in nodes):
+    if not any(map(_depends_on_signs, nodes)):
         return False
     read.read(scope.nodes)
-    cases = _cases(claim, read)
+    alternatives = _open_alternatives(scope)
+    cases = [(each, claim) for each in alternatives] or _cases(claim, read)
     for case, goal in cases:
-        inner = Scope((case, *scope.terms), False, scope.real_algebra)
+        inner = Scope((case, *scope.facts), False, scope.real_algebra)
         if not inner.known.contradictory:
             normalizer = inner.normalizer()
             if not shows(normalizer.known, shift(normalizer.read(postorder(goal)), -1)):
-                if not _shown_by_cases(inner, goal, normalizer, splits - 1):
+                if not _shown_by_cases(inner, goal, normalizer, splits - (len(alternatives) < 2)):
                     return False
     return bool(cases)
+
+
+def _depends_on_signs(node: Term) -> bool:
+    return node.op in TRUNCATING or (node.op in DIVISIONS and node.args[1].op is not Op.CONST)
+
+
+def _open_alternatives(scope: Scope) -> list[Term]:
+    """Return the disjuncts of the one fact that is a disjunction, unless one is already known."""
+    facts = conjuncts(scope.facts)
+    disjunctions = [fact for fact in facts if fact.op is Op.OR]
+    parts = disjunctions[:] if len(disjunctions) == 1 else []
+    while any(part.op is Op.OR for part in parts) and len(parts) <= _MAX_ALTERNATIVES:
+        parts = [arg for part in parts for arg in (part.args if part.op is Op.OR else (part,))]
+    is_known = any(set(conjuncts([part])) <= set(facts) for part in parts)
+    return [] if is_known or len(parts) > _MAX_ALTERNATIVES else parts
 
 
 def _cases(claim: Term, read: Normalizer) -> list[tuple[Term, Term]]:
@@ -358,6 +375,8 @@ def _cases(claim: Term, read: Normalizer) -> list[tuple[Term, Term]]:
             divisor = next((a for a in divisor.args if not read.sign(read.forms[a])), _FALSE)
         if divisor.op is not Op.CONST:
             return [(divisor > 0, claim), (divisor < 0, claim), (divisor == 0, claim)]
+    for dividend in read.unsigned_dividends()[:1]:
+        return [(dividend >= 0, claim), (dividend < 0, claim)]
     if claim.op is Op.EQ and claim.args[0].sort is Sort.BOOL:
         return [(claim.args[0], claim.args[1]), (claim.args[1], claim.args[0])]
     if claim.op is Op.OR:

@@ -45,13 +45,17 @@ def _draws(seed: int) -> Array:
 
 @lru_cache(maxsize=512)
 def _repeated(constant: Term, count: int) -> Array:
-    return as_vector([constant.payload], constant.sort).repeat(count)
+    return np.broadcast_to(as_vector([constant.payload], constant.sort), count)
 
 
 class SampleTable:
-    """Estimates of terms at some points. A call's depend on its arguments and on the point."""
+    """Estimates of terms at some points. A call's depend on its arguments and on the point.
 
-    def __init__(self, variables: dict[Term, Array], salts: Array) -> None:
+    int32 wraps only if ``wrapping``.
+    """
+
+    def __init__(self, variables: dict[Term, Array], salts: Array, wrapping: bool = False) -> None:
+        self._wrapping = wrapping
         self.variables = variables
         self.salts = salts
         self._values = dict(variables)
@@ -75,6 +79,8 @@ class SampleTable:
                 values[node] = _repeated(node, len(self.salts))
             else:
                 values[node] = self.operate(node, [values[arg] for arg in args])
+            if self._wrapping and node.sort is Sort.INT32:
+                values[node] = values[node].astype(np.int32).astype(np.int64)
         return values
 
     def satisfied(self, conditions: Sequence[Term]) -> Array:
