@@ -314,7 +314,10 @@ class EGraph(Displayable):
         return term
 
     def _pair(self, a: TermLike, b: TermLike) -> tuple[Term, Term]:
+        """Read two terms of one sort. A bare literal takes the other's."""
         left = self._read(a)
+        if left.op is Op.CONST and self._read(b).op is not Op.CONST:
+            return self._pair(b, a)[::-1]
         right = self._read(b, Sort.INT32 if left.sort is Sort.BOOL else left.sort)
         if right.op is Op.CONST and left.sort.is_float and right.sort is not Sort.BOOL:
             right = const(right.payload, left.sort)

@@ -105,6 +105,11 @@ def test_constants_fold_unless_they_overflow_or_that_is_turned_off():
     assert saturated("2 + 3", fold_constants=False).constant("2 + 3") is None
 
 
+def test_bare_names_and_literals_take_the_types_that_are_known():
+    graph = saturated("n - n", ff.Rule("self", "x - x", "0", sorts="int64"), given="(int64)n > 0")
+    assert graph.equal("0", "n - n") and graph.equal("n - n", 0)
+
+
 def test_equal_floats_are_not_merged_because_of_their_zeros():
     assert not ff.EGraph(given="(float32)x == 0.0f").equal("x", "0.0f")
 
