@@ -187,7 +187,9 @@ def retrace_values(module: fx.GraphModule) -> None:
 def module_path(node: fx.Node) -> str:
     """The dotted path of the innermost module that gave rise to ``node``."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    return dotted_path(list(stack.values())[-1][0]) if stack else ""
+    paths = [path for path, _ in stack.values()] if stack else [""]
+    # A module that is a global serves as a function, and has no place in the user's.
+    return dotted_path(([path for path in paths if not path.startswith("G[")] or paths)[-1])
 
 
 def frames_of(node: fx.Node) -> list[traceback.FrameSummary]:
