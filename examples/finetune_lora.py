@@ -1,4 +1,4 @@
-"""Fine-tune distilgpt2 with Trainer and LoRA in 300 MiB, on the text of Python's own help pages.
+"""Fine-tune distilgpt2 with Trainer and LoRA in 200 MiB, on the text of Python's own help pages.
 
 It needs ``pip install transformers peft accelerate``, and downloads the model.
 """
@@ -26,7 +26,7 @@ texts = [tokenizer(text, truncation=True, max_length=256) for text in topics.val
 lora = LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True)
 model = get_peft_model(AutoModelForCausalLM.from_pretrained(NAME), lora)
 
-factfold.torch.enable(model, "300MiB", outputs=["loss"])  # The one line that is added.
+factfold.torch.enable(model, "200MiB", outputs=["loss"], tile=True)  # The one added line.
 
 with tempfile.TemporaryDirectory() as folder:
     trainer = Trainer(

@@ -200,6 +200,7 @@ def frames_of(node: fx.Node) -> list[traceback.FrameSummary]:
 
 def dotted_path(source: str) -> str:
     """Dynamo's name for a value, as the caller would write it."""
+    source = re.sub(r"\.__dict__\['(\w+)'\]", r".\1", source)
     source = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", source)
     source = re.sub(r"^L\['(?:self|module|fn)'\]\.?", "", source)
     return re.sub(r"^L\['(\w+)'\]", r"\1", source)
