@@ -34,7 +34,11 @@ _BOTH = _TOKENS | {"d_model": WIDTH, "decoder_start_token_id": 1}
 _HALVES = {
     f"{half}_{name}": size
     for half in ("encoder", "decoder")
-    for name, size in {"layers": LAYERS // 2, "attention_heads": HEADS, "ffn_dim": 4 * WIDTH}.items()
+    for name, size in {
+        "layers": LAYERS // 2,
+        "attention_heads": HEADS,
+        "ffn_dim": 4 * WIDTH,
+    }.items()
 }
 _CAUSAL, _SEQ2SEQ = hf.AutoModelForCausalLM, hf.AutoModelForSeq2SeqLM
 ARCHITECTURES: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -73,7 +77,10 @@ def text_batch(length: int = LENGTH) -> dict[str, torch.Tensor]:
 
 def batch_for(model: Any) -> dict[str, torch.Tensor]:
     if model.main_input_name == "pixel_values":
-        return {"pixel_values": torch.randn(BATCH, 3, 112, 112), "labels": torch.randint(2, (BATCH,))}
+        return {
+            "pixel_values": torch.randn(BATCH, 3, 112, 112),
+            "labels": torch.randint(2, (BATCH,)),
+        }
     if model.main_input_name == "input_features":
         return {"input_features": torch.randn(BATCH, 80, 400), "labels": text_batch(64)["labels"]}
     return text_batch()
@@ -115,7 +122,14 @@ def architectures(names: list[str]) -> Iterator[Target]:
         tiled = "yes" if factfold.torch.step_of(model).plan.plan.tiled_regions else "no"
         extra = f"{ours.flops / eager.flops - 1:.1%}"
         rows.append([*row, f"{ours.peak / eager.peak:.3f}", extra, tiled])
-    header = ["Model", "Checkpointing's peak", "Extra FLOPs", "Planned peak", "Extra FLOPs", "Tiled"]
+    header = [
+        "Model",
+        "Checkpointing's peak",
+        "Extra FLOPs",
+        "Planned peak",
+        "Extra FLOPs",
+        "Tiled",
+    ]
     print_table("True peaks, as shares of eager's", header, rows)
     target = "Within checkpointing's peak, with fewer extra FLOPs"
     yield target, f"{wins} of {len(names)}", wins == len(names)
@@ -128,7 +142,12 @@ def lengths() -> Iterator[Target]:
     model, drawn = build("llama"), random.Random(0)
     budget = peak_bytes(lambda: model(**text_batch(256)).loss.backward()) * 2 // 5
     factfold.torch.compile(build("qwen2"), "70%").prepare(**text_batch())
-    step, seconds, overheads, over = factfold.torch.compile(model, budget, outputs=["loss"]), [], [], 0
+    step, seconds, overheads, over = (
+        factfold.torch.compile(model, budget, outputs=["loss"]),
+        [],
+        [],
+        0,
+    )
     batches = [text_batch(drawn.randint(16, 256)) for _ in range(50)]
     for batch in batches:
         start = time.perf_counter()

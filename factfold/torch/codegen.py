@@ -163,7 +163,9 @@ class _Writer:
         twin.has_run = set(self.has_run)
         return twin
 
-    def function(self, name: str, parameters: str, statements: Sequence[_Statement]) -> Any:
+    def function(
+        self, name: str, parameters: str, statements: Sequence[_Statement]
+    ) -> Callable[..., Any]:
         *body, last = statements
         freed = last_uses([(each.reads, each.defines) for each in body], last.reads)
         lines = [
@@ -175,7 +177,8 @@ class _Writer:
         exec(
             compile("\n    ".join([*head, *lines, last.text]), "<planned step>", "exec"), namespace
         )
-        return namespace[name]
+        function: Callable[..., Any] = namespace[name]
+        return function
 
     def receive(self, parameter: str, values: Iterable[str | None]) -> _Statement:
         names = tuple(map(self._define, values))

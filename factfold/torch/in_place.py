@@ -1,6 +1,6 @@
 """`enable` and `disable`: a budget for a module that stays the same object."""
 
-from functools import partial, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -48,12 +48,15 @@ def disable(module: Module) -> Module:
     """Undo `enable`, if the module is enabled, and return the module."""
     if not isinstance(module, nn.Module):
         raise UsageError(f"expected a torch.nn.Module, not {type(module).__name__}")
-    planned = vars(module).pop(_ATTRIBUTE, None)
-    if planned is not None:
-        planned.step = None  # A framework may have wrapped it since, and will go on calling it.
-        if vars(module).get("forward") is planned:
-            del vars(module)["forward"]
-            vars(module).update({} if planned.replaced is None else {"forward": planned.replaced})
+    if _ATTRIBUTE not in vars(module):
+        return module
+    planned = vars(module).pop(_ATTRIBUTE)
+    planned.planner = None  # A framework may have wrapped it since, and will go on calling it.
+    if planned is vars(module).get("forward"):
+        del vars(module)["forward"]
+        if planned.replaced is not None:
+            vars(module)["forward"] = planned.replaced
+    vars(planned).pop("step", None)
     return module
 
 
@@ -72,37 +75,39 @@ class _PlannedForward:
     It is no method, since Accelerate would take a method's function and bind that anew.
     """
 
+    module: nn.Module
+    replaced: Any
+    planner: Any  # None once the module is disabled.
+    plain: Any  # Takes the module, and then the arguments of its ``forward``.
+
     def __init__(self, module: nn.Module, replaced: Any, planner: Any) -> None:
         self.__setstate__((module, replaced, planner))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        is_inside_step = torch.compiler.is_dynamo_compiling() and tracing_a_step()
-        if is_inside_step or not torch.is_grad_enabled() or self.step is None:
+        is_traced = torch.compiler.is_dynamo_compiling()
+        if self.planner is None or not torch.is_grad_enabled() or (is_traced and tracing_a_step()):
             return self.plain(self.module, *args, **kwargs)
-        return self.step.forward(*args, **kwargs)
+        return (self._step_apart() if is_traced else self.step).forward(*args, **kwargs)
 
-    @property
-    def step(self) -> CompiledStep | None:
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _step_apart(self) -> CompiledStep:
+        return self.step
+
+    @cached_property
+    def step(self) -> CompiledStep:
         # Made on first use: while this is being copied or unpickled, the module is still empty.
-        if self._step is None and self._planner is not None:
-            self._step = CompiledStep(self.module, self._planner, self.plain)
-        return self._step
-
-    @step.setter
-    def step(self, step: None) -> None:
-        self._step, self._planner = step, None
+        return CompiledStep(self.module, self.planner, self.plain)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.module, self.replaced, self._planner
+        return self.module, self.replaced, self.planner
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         module, replaced, planner = state
         own = MethodType(type(module).forward, module) if replaced is None else replaced
         update_wrapper(self, own, updated=())
-        self.module, self.replaced, self._planner = module, replaced, planner
+        self.module, self.replaced, self.planner = module, replaced, planner
         is_method = isinstance(own, MethodType) and own.__self__ is module
-        self.plain: Any = own.__func__ if is_method else partial(_without_module, own)
-        self._step: CompiledStep | None = None
+        self.plain = own.__func__ if is_method else partial(_without_module, own)
 
 
 def _without_module(forward: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

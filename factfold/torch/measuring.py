@@ -80,7 +80,7 @@ class AtShape:
     def __init__(self, values: Mapping[str, int]) -> None:
         self.values = values
         self.size: Callable[[Term], int] = cache(
-            lambda term: evaluate(term, values, overflow="exact")
+            lambda term: int(evaluate(term, values, overflow="exact"))
         )
         self.type: Callable[[Any], Any] = cache(
             lambda kind: (

@@ -34,7 +34,7 @@ def select(output: Any, names: OutputNames, training: bool) -> Any:
     keys, kept = list(members), {}
     for name in names:
         is_position = isinstance(name, int) and -len(keys) <= name < len(keys)
-        key = keys[name] if is_position and name not in members else name
+        key = keys[int(name)] if is_position and name not in members else name
         if members.get(key) is None:
             # Without labels there is no loss, which is no mistake outside training.
             present = [key for key in keys if members[key] is not None]

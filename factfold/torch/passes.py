@@ -196,7 +196,7 @@ def isolate_buffers(
             for name in dict.fromkeys(owners[v.name] for v in node.inputs if v not in skipped):
                 if name in buffers:
                     readers.setdefault(name, []).append(node)
-    copies, pinned, redirected = {}, set(), set()
+    copies, pinned, redirected = {}, set[str](), set[tuple[str, str]]()
     for name, nodes in readers.items():
         kind = tensor_type_of(buffer := graph.value(name))
         kernels_run = [node for node in nodes if not shares_storage(node)]

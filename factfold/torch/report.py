@@ -11,7 +11,7 @@ from factfold.ir import Displayable, Node, Term, Value, evaluate, format_bytes
 from factfold.solver import GraphBudgetError, Plan
 
 from .capture import Step
-from .measuring import library_bytes
+from .measuring import AtShape, library_bytes
 from .tensors import tensor_type_of
 
 _MODULES_SHOWN = 5
@@ -140,8 +140,9 @@ def suggesting_outputs(step: Step, shape: Mapping[str, int] | None) -> Iterator[
         yield
     except GraphBudgetError as error:
         results = {n: r for n, r in enumerate(step.results) if isinstance(r, Value)}
+        at = AtShape(shape or {})
         sizes = {
-            n: evaluate(tensor_type_of(result).nbytes, shape or {}) * (1 + (n in step.tangents))
+            n: at.size(tensor_type_of(result).nbytes) * (1 + (n in step.tangents))
             for n, result in results.items()
             if result.shape
         }

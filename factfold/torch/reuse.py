@@ -143,8 +143,8 @@ class SchedulePool:
         checked = check_plan(
             here.variant.model, found.part_schedules, self._budget, shape=here.shape
         )
-        notes = {"lower_bound": found.lower_bound, "stop_reason": found.stop_reason}
-        return _Run(here, here.variant.add(replace(checked, **notes)))
+        checked = replace(checked, lower_bound=found.lower_bound, stop_reason=found.stop_reason)
+        return _Run(here, here.variant.add(checked))
 
 
 class _Schedule:
@@ -251,8 +251,11 @@ class _Run:
 
     def choice(self, budget: int, unplanned: _Run) -> Choice:
         found, variant, shape = self.schedule.plan, self.here.variant, self.here.shape
-        step, source = variant.step, {"source_cost": unplanned.cost, "source_peak": unplanned.peak}
-        tiling = variant.tiling and replace(variant.tiling, shape=shape, **source)
+        step, tiling = variant.step, variant.tiling
+        if tiling is not None:
+            tiling = replace(
+                tiling, shape=shape, source_cost=unplanned.cost, source_peak=unplanned.peak
+            )
 
         @cache
         def report() -> StepPlan:

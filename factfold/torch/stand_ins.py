@@ -77,7 +77,7 @@ def _family(node: Node) -> str:
 def _limit_mask(mask: torch.Tensor, over: torch.Tensor, available: int) -> None:
     """Let a mask, broadcast over a tensor, select no more elements than are available."""
     own = _compact(mask)
-    repetitions = prod(torch.broadcast_shapes(mask.shape, over.shape)) // max(own.numel(), 1)
+    repetitions = torch.broadcast_tensors(mask, over)[0].numel() // max(own.numel(), 1)
     count = available // max(repetitions, 1)
     own &= torch.arange(own.numel(), device=own.device).view(own.shape) < count
 
@@ -125,7 +125,7 @@ def real_arguments(
 
     Tangents are ones. ``fixed`` puts numbers in the place of a node's symbols.
     """
-    needed, nodes = {value.name for value in node.inputs}, []
+    needed, nodes = {value.name for value in node.inputs}, list[Node]()
     for earlier in reversed(graph.nodes):
         if any(value.name in needed for value in earlier.outputs):
             needed.update(value.name for value in earlier.inputs)

@@ -72,7 +72,7 @@ def upstream_tensors(tensors: Sequence[Any]) -> dict[int, tuple[int, ...]]:
         return {}
     own = {(node, tensors[n].output_nr): frozenset([n]) for n, node in nodes.items()}
     reached: dict[Any, frozenset[int]] = {None: frozenset()}
-    stack = list(nodes.values())
+    stack: list[Any] = list(nodes.values())
     while stack:
         edges = stack[-1].next_functions
         if waiting := [node for node, _ in edges if node not in reached]:

@@ -85,7 +85,7 @@ def _adapt_dynamo() -> None:
     def inline_traceable(tx: Any, function: Any, args: Any, *rest: Any, **options: Any) -> Any:
         is_norm = getattr(function, "fn", None) is _BatchNorm.forward
         if is_norm and _averages_cumulatively(args[0].value):
-            function = UserFunctionVariable(_cumulative_batch_norm)
+            function = UserFunctionVariable(_cumulative_batch_norm)  # type: ignore[arg-type]
         return inline(tx, function, args, *rest, **options)
 
     in_steps(InstructionTranslatorBase, "inline_user_function_return", inline_traceable)

@@ -82,7 +82,9 @@ def _bound_node(
     for position, value in enumerate(node.outputs):
         is_own = owners[value.name] == value.name
         traced = placement(tensor_type_of(value))[2] if is_own else as_size(0)
-        excess = {at: found.results[position] - at(traced) for at, found in seen.items()}
+        excess = {
+            at: at(as_size(found.results[position])) - at(traced) for at, found in seen.items()
+        }
         results.append(total([traced, bound(excess)]))
     workspace = bound({at: at(as_size(found.workspace)) for at, found in seen.items()})
     # At another shape, each block of scratch space may be rounded up by more than it was here.
