@@ -156,10 +156,10 @@ class Capture:
             graph = passes.isolate_writes(graph)
             early: set[str] = set()
             if tangents:
-                buffers = set(_names(inputs[position] for position in trace.buffers))
+                roles = {inputs[position].name: role for position, role in trace.roles.items()}
                 traced = trace.graph.graph.nodes
                 late = {n.name for n in traced if n.op == "call_function" and traced_in_backward(n)}
-                graph, early = passes.isolate_buffers(graph, buffers, late, tangents)
+                graph, early = passes.isolate_inputs(graph, roles, late, tangents)
             graph = passes.save_generator_states(graph)
             graph = passes.copy_scalar_results(graph, results)
             graph = passes.copy_unfit_gradients(graph, parameters)

@@ -29,7 +29,7 @@ from .arguments import Arguments, arguments_of, named_arguments, target_of
 from .aten import has_effect
 from .capture import Step
 from .exporter import stored_tensor
-from .passes import BACKWARD_START, is_marker
+from .passes import BACKWARD_START, inputs_of_every_run, is_marker
 from .private.tracing import UNSAFE_VIEW, evaluate_size
 from .tensors import axis_order, placement, tensor_type_of, torch_dtype
 
@@ -117,7 +117,7 @@ def _stretches(step: Step, nodes: Sequence[Node]) -> list[Stretch]:
     stretches, start, ends = [], 0, sorted(finished)
     for end in ends:
         own = nodes[start : None if end == ends[-1] else end]
-        read = (owners[value.name] for node in own for value in node.inputs)
+        read = (owners[value.name] for node in own for value in inputs_of_every_run(node))
         reads = tuple({positions[name]: None for name in read if name in positions})
         stretches.append(Stretch(own, tuple(finished[end]), reads))
         start = end

@@ -4,7 +4,6 @@ import sys
 import sysconfig
 import textwrap
 import traceback
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from factfold.ir import FactfoldError
 
-from .errors import CaptureError
+from .errors import CaptureError, warn_of_idle_compile
 from .private.dynamo import (
     CAPTURE_LIMIT,
     CaptureLimitError,
@@ -41,6 +40,10 @@ _WAYS_OUT = {
     "data-dependent": (
         "Compute both sides and choose with torch.where, or make the decision before the call. In "
         "a Hugging Face model, set any layerdrop of its config to 0."
+    ),
+    "`lock`": (
+        "If this only sets something up on first use, as output_hidden_states does, call the plain "
+        "module once with the same arguments beforehand."
     ),
     "generator": "Draw from the default generator, or draw before the call and pass the result in.",
     "`print`": "Remove the call, or return the value and print it after the step.",
@@ -73,14 +76,6 @@ def refuse_wrappers(module: nn.Module) -> None:
 def warn_if_compiled_inside(module: nn.Module) -> None:
     if compiled := [name or "the module" for name, m in module.named_modules() if is_compiled(m)]:
         warn_of_idle_compile(f"on {compiled[0]}")
-
-
-def warn_of_idle_compile(where: str) -> None:
-    warnings.warn(
-        f"torch.compile {where} does nothing for a planned step, which runs PyTorch's own "
-        "operators one by one: remove it",
-        stacklevel=2,
-    )
 
 
 @contextmanager

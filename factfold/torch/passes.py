@@ -49,8 +49,9 @@ from .devices import allocated_bytes
 from .effects import CALL_COST
 from .importer import device_of
 from .private.dynamo import real_tensors
+from .private.joint import Role
 from .private.tracing import FUNCTIONAL_BATCH_NORM
-from .tensors import axis_order, packed, placement, tensor_type_of, type_of, typical
+from .tensors import axis_order, packed, tensor_type_of, type_of, typical
 
 aten = torch.ops.aten
 
@@ -59,6 +60,8 @@ FORWARD_END, BACKWARD_START, BACKWARD_END = "forward.end", "backward.start", "ba
 # Room for the scalars of `(loss / n).backward()` or `output.sum().backward()`.
 SCALARS = "backward.scalars"
 _SCALAR_COUNT = 4
+
+_SMALL = 16  # A frozen parameter is copied if what is made from it is this many times as large.
 
 _UPDATE = Annotation.parse("(Tensor(a!), Tensor(b!)) -> Tensor")
 
@@ -175,47 +178,59 @@ def _is_read_beyond_update(graph: Graph, value: Value) -> bool:
     return not all(map(only_updates, graph.users(value)))
 
 
-def isolate_buffers(
-    graph: Graph, buffers: Container[str], backward: Container[str], tangents: Iterable[str]
+def isolate_inputs(
+    graph: Graph, roles: Mapping[str, Role], backward: Container[str], tangents: Iterable[str]
 ) -> tuple[Graph, set[str]]:
-    """Keep rematerialization from reading a buffer that the caller may have changed since.
+    """Keep rematerialization from reading an input that the caller may have changed since.
 
     The forward pass reads a copy of it or, if their results are smaller than that, its readers run
-    only once. ``backward`` names the nodes traced in the backward pass, which read the buffer
-    itself as in eager mode. Also returns the nodes that must now run in the forward pass.
+    only once. ``backward`` names the nodes traced in the backward pass, which read the input itself
+    as in eager mode. Also returns the nodes that must now run in the forward pass.
     """
     owners, late = storage_owners(graph.nodes), set(tangents)
-    returned = {owners[value.name] for value in graph.outputs}
     readers: dict[str, list[Node]] = {}
+    saved: set[str] = set()
     for node in graph.nodes:
+        read = dict.fromkeys(owners[value.name] for value in inputs_of_every_run(node))
         if node.name in backward or any(value.name in late for value in node.inputs):
             late.update(value.name for value in node.outputs)
+            saved.update(read)
         elif node.operator.repeatable:
-            is_skipped = "first_run_only" in node.attributes
-            skipped = [named_arguments(node)[name] for name in _STATISTICS] if is_skipped else []
-            for name in dict.fromkeys(owners[v.name] for v in node.inputs if v not in skipped):
-                if name in buffers:
-                    readers.setdefault(name, []).append(node)
-    copies, pinned, redirected = {}, set[str](), set[tuple[str, str]]()
+            for name in filter(roles.__contains__, read):
+                readers.setdefault(name, []).append(node)
+    returned = {owners[value.name] for value in graph.outputs}
+    copies: dict[str, Node] = {}
+    pinned: set[str] = set()
     for name, nodes in readers.items():
-        kind = tensor_type_of(buffer := graph.value(name))
-        kernels_run = [node for node in nodes if not shares_storage(node)]
-        made = sum(typical(tensor_type_of(v).nbytes) for n in kernels_run for v in n.outputs)
-        if typical(placement(kind)[2]) < made and name not in returned:
-            copies[name] = _kernel(f"{name}.kept", kernels.copy_storage, (buffer,), kind, once=True)
-            redirected.update((node.name, name) for node in nodes)
-        else:
-            pinned.update(node.name for node in kernels_run)
-    early, nodes = pinned | {copy.name for copy in copies.values()}, []
-    waiting = dict(copies)
+        kind, computing = (
+            tensor_type_of(graph.value(name)),
+            [n for n in nodes if not shares_storage(n)],
+        )
+        made = sum(typical(tensor_type_of(v).nbytes) for node in computing for v in node.outputs)
+        size, role = typical(kind.nbytes), roles[name]
+        # What eager mode saves may not change there either, and weights are too large to copy.
+        if (role != "buffer" and name in saved) or (role == "frozen" and size * _SMALL > made):
+            continue
+        if size < made and name not in returned and same_layout(packed(kind), kind):
+            args = (graph.value(name), axis_order(kind))
+            copies[name] = _kernel(f"{name}.kept", kernels.copy_in_order, args, kind, once=True)
+        elif role != "frozen":
+            pinned.update(node.name for node in computing)
+    redirected = {(node.name, name) for name in copies for node in readers[name]}
+    nodes, waiting = [], dict(copies)
     for node in graph.nodes:
-        own = [v.name for v in node.inputs if (node.name, v.name) in redirected]
-        nodes += [waiting.pop(name) for name in own if name in waiting]
-        if own:
+        if own := [v.name for v in node.inputs if (node.name, v.name) in redirected]:
+            nodes += [waiting.pop(name) for name in own if name in waiting]
             inputs = (copies[v.name].outputs[0] if v.name in own else v for v in node.inputs)
             node = replace(node, inputs=tuple(inputs))
         nodes.append(_redeclared(node, repeatable=False) if node.name in pinned else node)
-    return relinked(graph, nodes), early
+    return relinked(graph, nodes), pinned | {copy.name for copy in copies.values()}
+
+
+def inputs_of_every_run(node: Node) -> list[Value]:
+    """A node's inputs, less those that a rematerialization goes without."""
+    skipped = [named_arguments(node)[name] for name in node.attributes.get("first_run_only", ())]
+    return [value for value in node.inputs if not any(value is each for each in skipped)]
 
 
 def save_generator_states(graph: Graph) -> Graph:

@@ -10,9 +10,9 @@ from factfold.ir import UsageError
 from factfold.solver import Frontier
 
 from .by_shape import ShapeByShape
-from .diagnosis import warn_of_idle_compile
+from .errors import warn_of_idle_compile
 from .frontend import Entry, Planner
-from .private.dynamo import tracing_a_step
+from .private.dynamo import has_global_hooks, has_hooks, tracing_a_step
 from .ranges.entry import OverRange, RangeEntry
 from .ranges.report import RangePlan
 from .report import StepPlan
@@ -62,6 +62,17 @@ class CompiledStep(nn.Module):
     def range_plan(self) -> RangePlan | None:
         """With ``dynamic_shapes``, the plans for the range of the latest call."""
         return self._entry.report if isinstance(self._entry, RangeEntry) else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not has_global_hooks():
+            return super().__call__(*args, **kwargs)
+        # They run for the original, inside the step, and must not run for this module as well.
+        if has_hooks(self):
+            raise UsageError(
+                "with global module hooks in force, a compiled step cannot have hooks of its own: "
+                "register them on its .original, or use factfold.torch.enable"
+            )
+        return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the module, first planning the step if no earlier plan covers these shapes."""

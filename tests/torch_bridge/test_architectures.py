@@ -87,6 +87,7 @@ def already_checkpointed():
     return Formula(forward, body=nn.Sequential(*stack(nn.GELU))), batch()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -150,6 +151,7 @@ def test_kernels_that_differ_from_their_trace_are_predicted(build):
     assert_budget_holds(step, lambda: step(x).backward())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gpt2"])  # GPT-2 logs a warning as it finds its loss.
 def test_language_model_with_keywords_and_a_structured_output(family):
     transformers = pytest.importorskip("transformers", reason="transformers is not installed")

@@ -7,7 +7,7 @@ pytest.importorskip("torch", reason="the torch extra is not installed")
 import torch
 from torch import nn
 from torch.export import Dim
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from factfold.torch import CaptureError
 from factfold.torch.private import warn_if_untested
@@ -58,6 +58,7 @@ FORMULAS = {
     "segment_reduce": lambda m, x: torch.segment_reduce(m.body(x), "sum", lengths=COUNTS),
     "custom operator": lambda m, x: shuffle(m.body(x), x[:, 0].argsort()),
     "a leaf inside": lambda m, x: m.body((x * 2).requires_grad_()),
+    "segments": lambda m, x: checkpoint_sequential(m.body, 2, x, use_reentrant=False),
     "gradient penalty": penalty,
     "checkpoint": checkpoint_with_a_side_effect,
 }

@@ -82,6 +82,7 @@ def test_an_outer_budget_covers_the_steps_inside():
     assert_budget_holds(step, lambda: step(x).backward())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [enable, planned])
 def test_torch_compile_around_or_inside_is_said_to_do_nothing(wrap):
     module, x = wrap(mlp(1), "1MiB"), batch()
@@ -91,6 +92,9 @@ def test_torch_compile_around_or_inside_is_said_to_do_nothing(wrap):
     inside = nn.Sequential(torch.compile(mlp(1), backend="eager"))
     with pytest.warns(UserWarning, match="torch.compile on 0 does nothing"):
         wrap(inside, "1MiB")(x).backward()
+    sine = torch.compile(lambda x: x.sin(), backend="eager")
+    with pytest.warns(UserWarning, match="torch.compile on <lambda> does nothing"):
+        wrap(Formula(lambda _, x: sine(x)), "1MiB")(x)
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_global_hooks_that_come_and_go():
         losses = [one_step(step, module)]
         with nn.modules.module.register_module_forward_hook(triple):
             losses.append(one_step(step, module))
-        with nn.modules.module.register_module_forward_hook(lambda *args: -args[2]):
+        with nn.modules.module.register_module_forward_hook(lambda *args: 2 * args[2]):
             losses.append(one_step(step, module))
         return [*losses, one_step(step, module)]
 
@@ -171,8 +171,33 @@ def test_a_buffer_changed_between_forward_and_backward(rows, change):
         change(module.shift)
         loss.backward()
 
-    step = assert_like_eager(make, run, "65%")
+    step = assert_like_eager(make, run, "min", tile=False)
     assert ("aten.add.Tensor" in recomputed(step)) == (rows == 1)
+
+
+def test_an_argument_and_a_frozen_parameter_changed_between_forward_and_backward():
+    def make():
+        shift = nn.Parameter(torch.ones(16), requires_grad=False)
+        return Formula(lambda m, x: m.body(x + m.shift), body=layers(6), shift=shift)
+
+    def run(step, module):
+        loss = step(x := torch.randn(256, 1)).sum()
+        x.data.add_(1)
+        module.shift.data.add_(1)
+        loss.backward()
+
+    assert "aten.add.Tensor" in recomputed(assert_like_eager(make, run, "65%"))
+
+
+def test_batch_norm_is_rematerialized_after_a_later_call_has_updated_it():
+    def run(step, _):
+        for loss in [step(batch()).sum() for _ in range(2)]:
+            loss.backward()
+
+    step = assert_like_eager(
+        lambda: nn.Sequential(layers(), nn.BatchNorm1d(16), layers(4)), run, "75%"
+    )
+    assert "aten.native_batch_norm.default" in recomputed(step)
 
 
 def test_accumulating_needs_no_more_than_eager():

@@ -50,8 +50,9 @@ def test_training_with_accumulation_frozen_and_unused_parameters():
     assert_identical(gradients(step), gradients(plain))
     assert_identical(step.state_dict(), plain.state_dict())
     assert module.unused.weight.grad is None
-    assert_budget_holds(step, lambda: step(x).backward())  # Onto the gradients that exist.
-    assert peak_of(lambda: (step(x) / 2).backward()) <= step.plan.peak
+    assert peak_of(lambda: (step(x) / 2).backward()) <= step.plan.peak  # Onto old gradients.
+    step.zero_grad()
+    assert_budget_holds(step, lambda: step(x).backward())
 
 
 def test_names_state_and_attributes_are_those_of_the_module():
@@ -184,6 +185,7 @@ def test_new_shapes_are_planned_anew_from_one_symbolic_capture():
     assert len(captures) == 2
 
 
+@pytest.mark.slow
 def test_many_steps_of_one_class_leave_dynamo_alone():
     settings = torch._dynamo.config.get_config_copy()
     graphs = []

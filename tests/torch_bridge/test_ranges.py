@@ -77,6 +77,7 @@ def test_size_one_gets_a_trace_and_a_tree_of_its_own(trees_made):
     assert len(trees_made) == 2
 
 
+@pytest.mark.slow
 def test_convolution_workspaces_are_bounded_on_both_sides_of_a_guard(trees_made):
     layers = nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.ReLU()
     side = Dim("side", min=24, max=40)
@@ -88,6 +89,7 @@ def test_convolution_workspaces_are_bounded_on_both_sides_of_a_guard(trees_made)
     assert len(trees_made) == len(step.range_plan.trees) == 2
 
 
+@pytest.mark.slow
 def test_what_the_traces_leave_out_is_reported_and_planned_when_it_comes(monkeypatch, trees_made):
     monkeypatch.setattr(entry, "MOST_TRACES", 2)
     module = Formula(lambda m, x: sum(m.layer(row).sum() for row in x), layer=nn.Linear(4, 4))

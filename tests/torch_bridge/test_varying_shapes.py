@@ -52,6 +52,7 @@ def test_random_lengths_share_a_few_schedules_that_stay_cheap(monkeypatch):
         assert report.overhead <= best.overhead + 3 * reuse.TOLERANCE
 
 
+@pytest.mark.slow
 def test_workspaces_that_change_with_the_shape_are_measured_at_each():
     step = planned(Loss(nn.Conv1d(8, 8, 5), nn.ReLU(), nn.Conv1d(8, 8, 5)), "4MiB")
     for length in (50, 2000, 20, 700, 1999, 333):
@@ -73,6 +74,7 @@ def test_a_tiling_serves_other_lengths_too(monkeypatch):
     assert len(whole) == 2
 
 
+@pytest.mark.slow
 def test_a_shape_that_cannot_fit_is_an_error_and_no_batch_is_kept():
     step, batches = planned(mlp(2), 100_000, tile=False), [batch(8), batch(400), batch(9)]
     for x in batches:

@@ -20,7 +20,11 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslator, InstructionTranslatorBase
-from torch._dynamo.variables.functions import UserFunctionVariable
+from torch._dynamo.variables.functions import (
+    SkipFunctionVariable,
+    UserFunctionVariable,
+    WrapperUserFunctionVariable,
+)
 from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
 from torch._guards import TracingContext
 from torch._higher_order_ops.wrap import TagActivationCheckpoint
@@ -28,7 +32,10 @@ from torch.export import Dim
 from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _DimHintType
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _python_dispatch, _pytree
+from torch.utils.checkpoint import checkpoint_sequential
 from torch.utils.module_tracker import ModuleTracker
+
+from ..errors import warn_of_idle_compile
 
 CAPTURE_LIMIT = 64
 CaptureLimitError = dynamo_errors.FailOnRecompileLimitHit
@@ -71,28 +78,59 @@ def dynamo_settings() -> Iterator[None]:
 @cache
 def _adapt_dynamo() -> None:
     """Change what Dynamo has no setting for. Outside a step, each method stays as it is."""
-
-    inline: Any = InstructionTranslatorBase.inline_user_function_return
-
-    def in_steps(owner: type, name: str, replacement: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, lambda *a, **k: (replacement if _in_step.get() else original)(*a, **k))
-
-    def call_directly(_: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        own = TagActivationCheckpoint.divide_kwargs(kwargs)[1]  # type: ignore[no-untyped-call]
-        return args[0].call_function(tx, list(args[1:]), own)
-
-    def inline_traceable(tx: Any, function: Any, args: Any, *rest: Any, **options: Any) -> Any:
-        is_norm = getattr(function, "fn", None) is _BatchNorm.forward
-        if is_norm and _averages_cumulatively(args[0].value):
-            function = UserFunctionVariable(_cumulative_batch_norm)  # type: ignore[arg-type]
-        return inline(tx, function, args, *rest, **options)
-
-    in_steps(InstructionTranslatorBase, "inline_user_function_return", inline_traceable)
-    # The planner decides what to rematerialize, and a plain call may have side effects.
-    in_steps(CheckpointHigherOrderVariable, "call_function", call_directly)
+    _in_steps(CheckpointHigherOrderVariable, "call_function", _call_without_checkpoint)
+    _in_steps(SkipFunctionVariable, "call_function", _call_skipped)
+    _in_steps(WrapperUserFunctionVariable, "call_function", _call_wrapped)
+    _in_steps(InstructionTranslatorBase, "inline_user_function_return", _inline_traceable)
     # A leaf made in the step changes no parameter's gradient. `trace_joint` refuses to return it.
-    in_steps(OutputGraph, "_check_requires_grad_intermediate_outputs", lambda *_: None)
+    _in_steps(OutputGraph, "_check_requires_grad_intermediate_outputs", lambda *_: None)
+
+
+def _in_steps(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+    """Inside a step, call ``replacement`` with the original method and its arguments."""
+    original = getattr(owner, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if _in_step.get():
+            return replacement(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, method)
+
+
+def _call_without_checkpoint(_: Any, __: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    """The planner decides what to rematerialize, and a plain call may have side effects."""
+    own = TagActivationCheckpoint.divide_kwargs(kwargs)[1]  # type: ignore[no-untyped-call]
+    return args[0].call_function(tx, list(args[1:]), own)
+
+
+def _call_skipped(original: Any, function: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    if function.value is checkpoint_sequential:
+        return _traced(_call_in_sequence).call_function(tx, args, kwargs)
+    return original(function, tx, args, kwargs)
+
+
+def _call_wrapped(original: Any, function: Any, *rest: Any) -> Any:
+    if _is_compiled_function(function.wrapper_obj):
+        warn_of_idle_compile(f"on {function.wrapper_obj.__name__}")
+    return original(function, *rest)
+
+
+def _inline_traceable(original: Any, tx: Any, function: Any, args: Any, *a: Any, **k: Any) -> Any:
+    is_norm = getattr(function, "fn", None) is _BatchNorm.forward
+    if is_norm and _averages_cumulatively(args[0].value):
+        function = _traced(_cumulative_batch_norm)
+    return original(tx, function, args, *a, **k)
+
+
+def _traced(function: Any) -> Any:
+    return UserFunctionVariable(function)
+
+
+def _call_in_sequence(functions: Any, segments: int, input: Any, *_: Any, **__: Any) -> Any:
+    for function in functions:
+        input = function(input)
+    return input
 
 
 def _averages_cumulatively(norm: Any) -> bool:
@@ -127,11 +165,28 @@ def has_backward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._backward_hooks or module._backward_pre_hooks)
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    return any(getattr(module, f"_{hooks}") for hooks in _HOOKS)
+
+
+def has_global_hooks() -> bool:
+    """Whether every module has hooks, other than those that `FlopCounterMode` adds."""
+    tables = [getattr(torch.nn.modules.module, f"_global_{hooks}") for hooks in _HOOKS]
+    return any(not _is_tracker(hook) for table in tables for hook in table.values())
+
+
+def _is_tracker(hook: Any) -> bool:
+    return isinstance(getattr(hook, "__self__", None), ModuleTracker)
+
+
 def is_compiled(module: torch.nn.Module) -> bool:
-    """Whether ``torch.compile`` has been applied to a module, in any of its three ways."""
+    """Whether ``torch.compile`` has wrapped a module, or been applied to it in place."""
     is_wrapper = isinstance(module, torch._dynamo.eval_frame.OptimizedModule)
-    is_decorated = hasattr(module.forward, "get_compiler_config")
-    return is_wrapper or is_decorated or module._compiled_call_impl is not None
+    return is_wrapper or module._compiled_call_impl is not None
+
+
+def _is_compiled_function(function: Any) -> bool:
+    return hasattr(function, "get_compiler_config")
 
 
 def traced_frames(error: Exception) -> list[traceback.FrameSummary]:
@@ -256,8 +311,7 @@ def _without_module_trackers() -> Iterator[None]:
     module = torch.nn.modules.module
     with ExitStack() as stack:
         for hooks in (module._global_forward_pre_hooks, module._global_forward_hooks):
-            owners = {key: getattr(hook, "__self__", None) for key, hook in hooks.items()}
-            kept = {key: hooks[key] for key in hooks if not isinstance(owners[key], ModuleTracker)}
+            kept = {key: hook for key, hook in hooks.items() if not _is_tracker(hook)}
             stack.enter_context(mock.patch.dict(hooks, kept, clear=True))
         yield
 

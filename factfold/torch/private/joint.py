@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from unittest import mock
 
 import torch
@@ -17,6 +17,8 @@ from torch._higher_order_ops.effects import with_effects
 
 from .autograd import upstream_tensors
 from .tracing import dotted_path
+
+Role = Literal["argument", "buffer", "frozen"]
 
 _ARGUMENT = re.compile(r"L\['(?:args|kwargs)'\].*|L\['\w+'\]")
 
@@ -31,7 +33,7 @@ class Trace:
 
     graph: fx.GraphModule
     input_names: tuple[str, ...]  # As the caller would write them: "args[0]", "head.weight".
-    buffers: tuple[int, ...]  # The inputs that are neither parameters nor the call's arguments.
+    roles: Mapping[int, Role]  # By position, for the tensors that are no trained parameters.
     differentiable: tuple[int, ...]
     result_count: int
     upstream: Mapping[
@@ -82,18 +84,25 @@ def trace_joint(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Trace:
             dotted_path(sources[plain[n]].name) if n in plain else d.expr()
             for n, d in enumerate(inputs[: len(inputs) - len(tangents)])
         ),
-        buffers=tuple(
-            position
+        roles={
+            position: role
             for position, index in plain.items()
-            if type(example_inputs[index]) is torch.Tensor
-            and not _ARGUMENT.fullmatch(sources[index].name)
-        ),
+            if (role := _role(example_inputs[index], sources[index].name))
+        },
         differentiable=tuple(graph.output_node().meta["desc"].index(d.output) for d in tangents),
         result_count=state.fw_metadata.num_forward_returns,
         upstream=upstream,
         environment=environment,
         wrap=lambda run: _wrap_for_dynamo(run, state, captured.wrappers),
     )
+
+
+def _role(example: Any, source: str) -> Role | None:
+    if isinstance(example, torch.nn.Parameter):
+        return None if example.requires_grad else "frozen"
+    if torch.is_tensor(example):
+        return "argument" if _ARGUMENT.fullmatch(source) else "buffer"
+    return None
 
 
 def _faithful_recurrent_layers() -> AbstractContextManager[Any]:
