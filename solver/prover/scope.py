@@ -299,6 +299,15 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
     if not (goal := shift(truth, -1)):
         return "normal form"
 
+    if sampler and not scope.facts and not scope.wrapping:
+        from .scatter import Scatter
+
+        if scatter := Scatter(query):
+            if (point := scatter.counterexample()) is not None:
+                return point
+            if _shown_with_winners(scope, nodes, scatter.winners(), known, goal):
+                return "bounds"
+
     walk = None
     if sampler and Walk.is_possible(known):
         walk = Walk(known, [*scope.fact_forms, scale(truth, -1)], sampler.first or Point())
@@ -331,6 +340,18 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
             if (point := walk.advance(_LONG_WALK)) and query.is_refuted_by(point):
                 return point
     return None
+
+
+def _shown_with_winners(
+    scope: Scope, nodes: list[Term], winners: dict[Term, int], known: Knowledge, goal: Form
+) -> bool:
+    """An equation seldom yields to bounds until each min and max that can be is decided."""
+    if nodes[-1].op is not Op.EQ and shows(known, goal, patient=False):
+        return True
+    normalizer = scope.normalizer(winners)
+    return bool(winners) and shows(
+        normalizer.known, shift(normalizer.read(nodes), -1), patient=False
+    )
 
 
 def _shown_by_cases(scope: Scope, claim: Term, read: Normalizer, splits: int) -> bool:
