@@ -167,7 +167,7 @@ def test_a_buffer_changed_between_forward_and_backward(rows, change):
         )
 
     def run(step, module):
-        loss = step(batch()).sum()
+        loss = step(torch.randn(256, 1)).sum()
         change(module.shift)
         loss.backward()
 
