@@ -373,6 +373,8 @@ def _hand_over(definition: Definition, signature: Signature) -> None:
 def as_pipeline(funcs: Mapping[str, Func] | Iterable[Func]) -> dict[str, Func]:
     """Return the Funcs by name, each after those it calls, having checked every such call."""
     by_name: dict[str, Func] = {}
+    if isinstance(funcs, Func):
+        raise UsageError(f"pass the Funcs in a list, as in [{funcs.name}]")
     for func in funcs.values() if isinstance(funcs, Mapping) else funcs:
         if not isinstance(func, Func):
             raise UsageError(f"a pipeline holds Funcs, not {type(func).__name__}")

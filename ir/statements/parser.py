@@ -39,6 +39,7 @@ _NAME = r"[\w.$:]+"
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _PUNCTUATION = re.compile(rf"{_STRING}|[][(),*]")
 _COMMENT = re.compile(rf"({_STRING})|(?://|#).*")
+_GPU_THREAD = re.compile(r"(?<![\w.$])\.(?=thread_id_[xyz])")  # No other name starts with a dot.
 _LOOPS = "for|parallel|unrolled|vectorized|extern|gpu_block|gpu_thread|gpu_lane"
 _ALLOCATED = re.compile(rf"allocate\s+({_NAME})\[(\w+)")
 _ASSERTED_TYPE = re.compile(rf"({_NAME})\.type == \(uint32\)([0-9]{{1,10}})")
@@ -57,7 +58,7 @@ def parse_statement(text: str, *, source: str = "<text>") -> HalideModule:
     if not isinstance(text, str):
         raise UsageError(f"parse_statement needs text, not {type(text).__name__}")
     lines = [_COMMENT.sub(r"\1", line).rstrip() for line in text.splitlines()]
-    return _Reader(lines, source).run()
+    return _Reader([_GPU_THREAD.sub("$", line) for line in lines], source).run()
 
 
 def load_statement(path: PathLike) -> HalideModule:

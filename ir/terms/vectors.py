@@ -129,6 +129,8 @@ def _moves_lanes(term: Term) -> bool:
 
 
 def _count(term: Term, counts: list[int]) -> int:
+    if term.op is Op.CALL and term.payload == "make_struct":  # A handle, whatever it holds
+        return 1
     if not _moves_lanes(term):
         if len({*counts} - {1}) > 1:
             raise SortError(f"the operands of {abbreviate(term)} differ in their numbers of lanes")

@@ -138,7 +138,8 @@ class Execution:
         self._memories: dict[Term, Argument | Allocation] = {}
         self._arguments: dict[str, Argument] = {}
         self._freed: dict[Term, Term] = {}  # The condition under which each allocation is gone
-        self._freed_in_a_loop: set[Allocation] = set()
+        # Why the loads or the stores of a memory, earlier ones too, cannot be decided
+        self._doubts: dict[tuple[Argument | Allocation | None, str], str] = {}
         self._parameters: set[str] = set()
         self._reshaped: set[Term] = set()
         self._statuses: set[Term] = set()
@@ -147,8 +148,8 @@ class Execution:
             if function not in self._called:
                 self._run(function, _State({}, Path()))
         self.accesses = [
-            replace(access, memory=None, obstacle="an earlier iteration may have freed it")
-            if access.memory in self._freed_in_a_loop
+            replace(access, memory=None, obstacle=doubt)
+            if (doubt := self._doubts.get((access.memory, access.kind)))
             else access
             for access in self.accesses
         ]
@@ -252,7 +253,8 @@ class Execution:
         self._freed[host] = self._freed.get(host, const(False)) | all_of(state.path.control)
         memory = self._memories.get(host)
         if isinstance(memory, Allocation) and memory.loops != state.variables:
-            self._freed_in_a_loop.add(memory)
+            for kind in ("load", "store"):
+                self._doubts[memory, kind] = "an earlier iteration may have freed it"
 
     def _store(self, statement: Store, state: _State) -> None:
         terms = (statement.value, statement.index, statement.predicate)
@@ -281,6 +283,9 @@ class Execution:
         element = self.module.element_types.get(buffer)
         held = memory.bits if isinstance(memory, Allocation) else element and element.bits
         scalar = self.values.scalar(index, lane)
+        if memory and bits and held and max(bits, 8) != max(held, 8):
+            for doubted in ("load", "store") if bits < held else ("load",):
+                self._doubts[memory, doubted] = f"{buffer} holds values of another width too"
         if bits and held and (parts := bits // max(held, 8)) > 1:
             # The index counts values of the stored type, each of which covers several elements.
             scalar, conditions = scalar * parts + PART, [*conditions, PART >= 0, parts > PART]

@@ -87,7 +87,9 @@ class Scalarizer:
     def _converted(self, node: Term, args: list[Term]) -> Term:
         op, term = node.op, rebuild(node, args)
         if node.sort.is_float:
-            return term
+            is_strict = op is Op.CALL and term.payload.startswith("strict_")
+            meaning = define_intrinsic(term) if is_strict else None
+            return term if meaning is None else meaning
         if op is Op.CALL:
             return self._call(term)
         if any(arg.sort.is_float for arg in args):

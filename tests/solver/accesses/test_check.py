@@ -61,6 +61,13 @@ def test_no_access_that_goes_wrong_in_a_mutant_is_proved(name):
         ("predicate (ramp(0, 1, 16) < x16(9))\n f[ramp(0, 1, 16)] = x16(0)", "refuted"),
         ("f[4] = (int64)0", "refuted"),
         ("f[3] = (int64)0", "proved"),
+        ("f[9] = (uint8)0", "unknown"),
+        (
+            "f[int32((float32)strict_max((float32)strict_min((float32)q, 7.5f), 0.0f))] = 0",
+            "proved",
+        ),
+        ("gpu_thread<CUDA> (.thread_id_x, 0, 9) {\n f[.thread_id_x] = 0\n}", "refuted"),
+        ("f[ramp(0, 1, 8)] = x8(trace((void *)make_struct(x4(0), x8(1))))", "proved"),
         ("free f\nf[0] = 0", "refuted"),
         ("for (x, 0, 2) {\n f[0] = 0\n free f\n}", "unknown"),
         ("allocate g[uint8 * n] if n > 9\ng[0] = (uint8)0", "refuted"),
@@ -83,6 +90,10 @@ def test_an_index_that_is_loaded_has_its_types_range():
     assert statuses("f[int32(a[0])/32] = 0", "a.extent.0 > 0") == ["proved", "proved"]
     assert statuses("f[int32(a[0])/31] = 0", "a.extent.0 > 0") == ["proved", "refuted"]
     assert statuses("f[f[0]] = 0") == ["proved", "unknown"]
+
+
+def test_a_load_may_be_as_wide_as_what_was_stored():
+    assert statuses("f[0] = f[7]\nf[0] = (int64)0") == ["unknown", "proved", "proved"]
 
 
 def test_a_counterexample_goes_wrong_when_it_is_run():
