@@ -109,3 +109,27 @@ def generate(count: int, seed: int) -> list[tuple[str, str, list[str]]]:
             expression, facts = family(random)
             cases.append((name, expression, facts if random.random() < 2 / 3 else []))
     return cases
+
+
+def _polynomial(random: Random) -> Case:
+    """A volume less a border, as two products that nearly cancel."""
+    sides = random.sample(["h", "w", "d", "n"], random.choice((2, 2, 3)))
+    pads = [random.choice(["k", "1", "2", "p"]) for _ in sides]
+    grown = "*".join(f"({side} + {pad})" for side, pad in zip(sides, pads, strict=True))
+    shrunk = "*".join(f"({side} - {pad})" for side, pad in zip(sides, pads, strict=True))
+    return f"{grown} {random.choice('+-')} {random.choice([shrunk, '*'.join(sides)])}", []
+
+
+def _conditions(random: Random) -> Case:
+    """The tests that guard several accesses, joined in no particular order."""
+    tests = [f"{random.choice('xy')} < {limit}" for limit in random.sample("hwmn", 3)]
+    tests += [f"(uint1){flag}" for flag in random.sample(["p", "q", "r"], random.randint(1, 2))]
+    random.shuffle(tests)
+    return f" {random.choice(['&&', '||'])} ".join(tests), []
+
+
+def generate_algebra(count: int, seed: int) -> list[tuple[str, str, list[str]]]:
+    """Like ``generate``, but products of symbols and long conditions, which indices seldom have."""
+    random = Random(seed)
+    makers = {"polynomial": _polynomial, "conditions": _conditions}
+    return [(name, *make(random)) for name, make in makers.items() for _ in range(count)]

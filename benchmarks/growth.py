@@ -31,6 +31,12 @@ def a_sum_under_a_fact_for_each_name(count: int) -> None:
     assert ff.prove(f"{' + '.join(names)} >= 0", [f"{name} >= 0" for name in names])
 
 
+def simplifying_that_sum(count: int) -> None:
+    names = [f"x{index}" for index in range(count)]
+    result = ff.simplify(f"max({' + '.join(names)}, 0)", [f"{name} >= 0" for name in names])
+    assert ff.tree_size(result) <= 2 * count + 1
+
+
 def parsing_stencils(count: int) -> dict[str, ff.Func]:
     lines = (f"f{i + 1}(x) = (f{i}(x - 1) + f{i}(x) + f{i}(x + 1))/3" for i in range(count))
     return ff.parse_funcs("\n".join(["f0(x) = x", *lines]))
@@ -46,6 +52,7 @@ TASKS: dict[Callable[[int], object], int] = {
     nested_assumptions: 20,
     a_sum_equals_its_reverse: 1000,
     a_sum_under_a_fact_for_each_name: 1000,
+    simplifying_that_sum: 1000,
     parsing_stencils: 200,
     realizing_stencils: 30,
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.tables import OWN_DATA
-from factfold.ir import Term, call, maximum, minimum, parse, select, var
+from factfold.ir import Term, as_query, call, maximum, minimum, parse, select, var
 
 HALIDE_FILES = ("evaluation", "hard", "unproved")
 
@@ -22,6 +22,12 @@ def halide_queries(data: Path, name: str) -> list[tuple[Term, bool]]:
     with (data / "halide" / f"{name}.tsv").open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     return [(parse(row["expression"]), row["verdict"] == "valid") for row in rows]
+
+
+def bounds_queries() -> list[tuple[Term, tuple[Term, ...]]]:
+    """True claims that accesses of lowered Halide statements are in bounds, with their facts."""
+    lines = (OWN_DATA / "halide" / "slow_bounds.jsonl").read_text().splitlines()
+    return [as_query(row["claim"], row["given"]) for row in map(json.loads, lines)]
 
 
 def shape_queries() -> list[tuple[Any, list[Any], bool]]:

@@ -21,7 +21,7 @@ _OPERATORS = {*RING_OPS, *DIVISIONS, *COMPARISONS, _MIN, _MAX, Op.AND, Op.OR, Op
 
 
 @cache
-def _column(position: int) -> Array:
+def wide_column(position: int) -> Array:
     """Magnitudes are spread evenly in their logarithm, and grow, so small points come first."""
     random = Random(position).random
     sizes = (int(2 ** (random() * _BITS * (row / _POINTS) ** 0.5)) for row in range(_POINTS))
@@ -36,10 +36,8 @@ class Scatter:
         self._variables: list[Term] = []
         self._values: dict[Term, Any] = {}
         if len(query.claim_nodes) <= _MAX_NODES:
-            try:
+            with np.errstate(all="ignore"):
                 self._compute()
-            except OverflowError:  # Arithmetic on constants has left NumPy's integers.
-                self._values = {}
 
     def __bool__(self) -> bool:
         return self._query.claim in self._values
@@ -54,9 +52,9 @@ class Scatter:
                 else:
                     values[node] = estimate(node, [values[arg] for arg in args])
             elif op is _CONST and (node.sort in INDEX_SORTS or node.sort.bits == 1):
-                values[node] = node.payload
+                values[node] = np.array((node.payload,))
             elif op is _VAR and node.sort in INDEX_SORTS:
-                values[node] = _column(len(self._variables) % _POSITIONS)
+                values[node] = wide_column(len(self._variables) % _POSITIONS)
                 self._variables.append(node)
             else:
                 return
@@ -64,7 +62,7 @@ class Scatter:
     def counterexample(self) -> Point | None:
         """Return the first point at which the evaluator confirms that the claim fails."""
         values, truths = self._values, self._values[self._query.claim]
-        for row in np.logical_not(truths).ravel().nonzero()[0][:_MAX_CONFIRMATIONS].tolist():
+        for row in (~truths).nonzero()[0][:_MAX_CONFIRMATIONS].tolist():
             point = Point({v.payload: values[v].item(row) for v in self._variables})
             if self._query.is_refuted_by(point):
                 return point

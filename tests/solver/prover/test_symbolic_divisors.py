@@ -40,6 +40,7 @@ def test_proved(claim, facts):
         ("x*a/b == x*(a/b)", ["a % b == 0 || x == 2"]),
         ("(uint8)x/(uint8)y*y + x % y == x", []),
         ("(uint8)x*(uint8)y/y == x", ["y != 0"]),
+        ("trunc_div(700, x) + 7/0 + floor_mod(-5, 3) != 3 || !(2 < 3)", []),
         ("int32(float32(n)) == n", ["0 <= n", "n <= 20000000"]),
     ],
 )
