@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from factfold.solver import Frontier
@@ -27,6 +28,10 @@ class ShapeByShape:
     @property
     def outputs(self) -> OutputNames | None:
         return as_output_names(self.options.outputs)
+
+    @property
+    def files(self) -> Callable[[str], Path] | None:
+        return self.options.files
 
     def __call__(self, capture: Capture) -> Callable[[Sequence[Any]], Choice]:
         options, chosen = self.options, dict[object, Choice]()

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import sympy
-import torch
 from torch import fx
 
 from factfold.ir import Graph, Term, Value
@@ -19,10 +18,11 @@ from .arguments import arguments_of
 from .aten import storage_owners
 from .errors import CaptureError
 from .exporter import lower_to_aten
-from .importer import read_fx, refuse_data_dependence
+from .importer import Imported, read_fx, refuse_data_dependence
 from .optimizer import Updates
 from .private.joint import Trace
-from .private.tracing import evaluate_size, plain_size, shape_conditions, traced_in_backward
+from .private.tracing import evaluate_size, plain_size, shape_conditions
+from .saved_traces import SavedTrace
 from .tensors import Resolver
 
 _TENSOR = object()
@@ -96,24 +96,17 @@ class Step:
 class Capture:
     """A step, traced once for all the input shapes that meet its ``conditions``."""
 
-    def __init__(self, trace: Trace) -> None:
-        refuse_data_dependence(trace.graph)
-        self.trace, self.has_backward = trace, bool(trace.differentiable)
-        placeholders = trace.graph.graph.find_nodes(op="placeholder")[: len(trace.input_names)]
-        self.examples = [plain_size(node.meta.get("val")) for node in placeholders]
-        """For each input, a fake tensor, a symbol or a constant."""
+    def __init__(self, trace: Trace, saved: SavedTrace | None = None) -> None:
+        self.signature, self._graph, self._saved = trace.signature, trace.graph, saved
+        self.examples = []
+        """For each input, a fake tensor, a symbol or a constant; none if the trace was saved."""
+        if trace.graph is not None:
+            refuse_data_dependence(trace.graph)
+            inputs = trace.graph.graph.find_nodes(op="placeholder")[: len(self.signature.roles)]
+            self.examples = [plain_size(node.meta.get("val")) for node in inputs]
         self._positions = {x: n for n, x in enumerate(self.examples) if isinstance(x, sympy.Symbol)}
         self.symbols = tuple(self._positions)
-        returned: Any = trace.graph.graph.output_node().args[0]
-        gradients = returned[trace.result_count :]
-        self.trained = tuple(n for n, gradient in enumerate(gradients) if gradient is not None)
-        """The positions of the inputs that get a gradient."""
         self.conditions = shape_conditions(trace.environment, self.symbols)
-
-    @cached_property
-    def has_float16(self) -> bool:
-        traced = (node.meta.get("val") for node in self.trace.graph.graph.nodes)
-        return any(getattr(value, "dtype", None) is torch.float16 for value in traced)
 
     def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         """The value of each symbol in a call with these inputs."""
@@ -137,8 +130,8 @@ class Capture:
         updates: Updates | None = None,
     ) -> Step:
         """Import the trace, run the user's passes on it, and prepare it for rematerialization."""
-        trace, count = self.trace, len(self.trace.input_names)
-        graph, inputs, returned = read_fx(trace.graph, resolve, facts)
+        trace, count = self.signature, len(self.signature.input_names)
+        graph, inputs, returned = self._read(resolve, facts)
         _refuse_unplannable(graph)
         # A step gets its sizes from the caller, and needs no input in order to know them.
         graph = replace(graph, name="step", nodes=tuple(replace(n, links=()) for n in graph.nodes))
@@ -156,16 +149,15 @@ class Capture:
             graph = passes.isolate_writes(graph)
             early: set[str] = set()
             if tangents:
-                roles = {inputs[position].name: role for position, role in trace.roles.items()}
-                traced = trace.graph.graph.nodes
-                late = {n.name for n in traced if n.op == "call_function" and traced_in_backward(n)}
+                roles = {x.name: role for x, role in zip(inputs, trace.roles, strict=False) if role}
+                late = set(trace.backward_nodes)
                 graph, early = passes.isolate_inputs(graph, roles, late, tangents)
             graph = passes.save_generator_states(graph)
             graph = passes.copy_scalar_results(graph, results)
             graph = passes.copy_unfit_gradients(graph, parameters)
             graph = passes.split_at_backward(graph, results, tangents, early)
             if updates:
-                places = {position: n for n, position in enumerate(self.trained, results)}
+                places = {position: n for n, position in enumerate(trace.trained, results)}
                 stepped = {
                     places[n]: (inputs[n].name, each.workspace) for n, each in updates.memory
                 }
@@ -173,7 +165,7 @@ class Capture:
             return Step(
                 graph=graph,
                 inputs=tuple(x.name if isinstance(x, Value) else None for x in inputs[:count]),
-                input_names=trace.input_names,
+                input_names=tuple(trace.input_names),
                 tangents=dict(zip(trace.differentiable, tangents, strict=True)),
                 result_count=trace.result_count,
                 template=tuple(_TENSOR if isinstance(x, Value) else x for x in returned),
@@ -183,6 +175,15 @@ class Capture:
             )
 
         return build(graph)
+
+    def _read(self, resolve: Resolver, facts: Iterable[Term]) -> Imported:
+        if self._graph is None:
+            assert self._saved is not None and self._saved.imported is not None
+            return self._saved.imported
+        imported = read_fx(self._graph, resolve, facts)
+        if self._saved is not None:
+            self._saved.save(self.signature, imported)
+        return imported
 
 
 def _names(entries: Iterable[Any]) -> list[str]:

@@ -26,6 +26,7 @@ from .private.dynamo import (
 )
 from .private.joint import trace_joint
 from .report import StepPlan, with_footprint_of
+from .saved_traces import SavedTrace
 
 
 class Choice(NamedTuple):
@@ -83,13 +84,14 @@ class Backend:
                 "pass fullgraph=True to torch.compile, or use factfold.torch.compile"
             )
         guard_global_hooks()
+        saved = SavedTrace.of(graph, example_inputs, getattr(self.planner, "files", None))
         try:
-            trace = trace_joint(graph, example_inputs)
+            trace = trace_joint(graph, example_inputs, saved and saved.signature)
         except NotImplementedError as error:
             raise CaptureError(
                 f"cannot plan the step ({error}): move that code out of the compiled module"
             ) from error
-        capture = Capture(trace)
+        capture = Capture(trace, saved)
         # Planning waits for the first call, when the compiler's fake tensors are out of the way.
         chooser = cache(lambda: self.planner(capture))
 

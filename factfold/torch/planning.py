@@ -80,9 +80,10 @@ class Options:
 
     def updates(self, capture: Capture, inputs: Sequence[Any]) -> Updates | None:
         """What the optimizer does inside the backward pass of a call with these inputs."""
-        if self.optimizer is None or not capture.trained:
+        traced = capture.signature
+        if self.optimizer is None or not traced.trained:
             return None
-        return find_updates(self.optimizer, inputs, capture.trained, capture.has_float16)
+        return find_updates(self.optimizer, inputs, traced.trained, traced.has_float16)
 
     def effort(self, model: MemoryModel) -> dict[str, Any]:
         """The search's limits, and its other options that do not depend on the graph's names."""

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 import factfold as ff
-from factfold.torch import frontend, measuring, planning, reuse
+from factfold.torch import capture, frontend, measuring, planning, reuse
 from tests.torch_bridge.support import (
+    Formula,
     Loss,
     assert_budget_holds,
     assert_identical,
@@ -104,6 +105,41 @@ def test_a_warm_cache_neither_measures_nor_searches(tmp_path, monkeypatch):
     next(iter(document["kernels"].values()))[1] = 0
     path.write_text(json.dumps(document))
     assert run() == first and len(calls) == 1
+
+
+def test_a_warm_cache_skips_the_joint_trace_only_for_the_very_same_step(tmp_path, monkeypatch):
+    def forward(self, x):
+        h = self.body(x) + torch.tensor([[-0.5], [float("inf")]]).clamp(max=self.most).sum()
+        return h.square().mean()
+
+    def is_traced():
+        traces.clear()
+        step, plain = with_twin(module, "90%", cache=tmp_path)
+        torch.testing.assert_close(state_after_step(step, x), state_after_step(plain, x))
+        return bool(traces)
+
+    body = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Dropout(), nn.Tanh())
+    module, x = Formula(forward, body=body, most=1.0), batch(1024)
+    traces = counted(monkeypatch, capture, "read_fx")
+    assert [is_traced(), is_traced()] == [True, False]
+    (path,) = tmp_path.glob("trace-*.graph.json")
+    path.write_text(path.read_text().replace("aten.tanh.", "aten.sin."))
+    assert [is_traced(), is_traced()] == [True, False]
+    module.most = 2.0
+    assert is_traced()
+    body[0].bias.requires_grad_(False)
+    assert is_traced()
+
+
+def test_a_backward_pass_of_your_own_is_never_cached(tmp_path):
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, gradient: -gradient)
+
+    planned(Formula(lambda _, x: Reversed.apply(x)), "100%", cache=tmp_path).prepare(
+        batch().requires_grad_()
+    )
+    assert list(tmp_path.glob("plan-*")) and not list(tmp_path.glob("trace-*"))
 
 
 def test_the_lowest_budget_the_frontier_and_the_error_agree(monkeypatch):

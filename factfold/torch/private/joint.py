@@ -16,37 +16,56 @@ from torch._functorch._aot_autograd import descriptors, graph_compile, runtime_w
 from torch._higher_order_ops.effects import with_effects
 
 from .autograd import upstream_tensors
-from .tracing import dotted_path
+from .tracing import dotted_path, module_path, storage_key, traced_in_backward
 
 Role = Literal["argument", "buffer", "frozen"]
 
 _ARGUMENT = re.compile(r"L\['(?:args|kwargs)'\].*|L\['\w+'\]")
+_ATTENTION_KERNELS = ("flash", "mem_efficient", "math", "cudnn")
+_OWN_MODULES = re.compile(
+    r"_operator|math|torch"
+    r"(\._C(\._\w+)?|\._ops\.aten|\._tensor|\.amp\.autocast_mode|\.autograd|(\.nn)?\.functional)?"
+)
 
 
 @dataclass(frozen=True)
-class Trace:
-    """A functional graph of ATen operators that holds the forward and the backward pass.
+class Signature:
+    """What is known of a functional graph of ATen operators, with a forward and a backward pass.
 
     It takes the inputs, then a tangent for each result in ``differentiable``. It returns the
     results, then, if it has a backward pass, a gradient or None for each input.
     """
 
-    graph: fx.GraphModule
-    input_names: tuple[str, ...]  # As the caller would write them: "args[0]", "head.weight".
-    roles: Mapping[int, Role]  # By position, for the tensors that are no trained parameters.
-    differentiable: tuple[int, ...]
+    input_names: Sequence[str]  # As the caller would write them: "args[0]", "head.weight".
+    roles: Sequence[Role | None]  # For each input; None for a trained parameter or a number.
+    trained: Sequence[int]  # The inputs that get a gradient.
+    differentiable: Sequence[int]
     result_count: int
-    upstream: Mapping[
-        int, Sequence[int]
-    ]  # For outputs of Dynamo's graph, those they are made from.
+    backward_nodes: Sequence[str]
+    has_float16: bool
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A joint graph, unless it was known already, and how Dynamo's graph relates to it."""
+
+    graph: fx.GraphModule | None
+    signature: Signature
+    # For each output of Dynamo's graph, the others that it is made from.
+    upstream: Mapping[int, Sequence[int]]
     environment: Any
     # Turns a function from the graph's inputs to its results into what Dynamo expects, which
     # also rebuilds results that are views and updates inputs that autograd has to know about.
     wrap: Callable[[Callable[[list[Any]], list[Any]]], Callable[..., Any]]
 
 
-def trace_joint(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Trace:
-    """Trace the forward and backward pass of a graph from Dynamo, on fake tensors only."""
+def trace_joint(
+    module: fx.GraphModule, example_inputs: Sequence[Any], known: Signature | None = None
+) -> Trace:
+    """Trace the forward and backward pass of a graph from Dynamo, on fake tensors only.
+
+    If the signature of that trace is ``known``, only the forward pass is analysed.
+    """
     with ExitStack() as stack:
         stack.enter_context(torch._functorch.config.patch(backward_pass_autocast="off"))
         stack.enter_context(_faithful_recurrent_layers())
@@ -68,32 +87,76 @@ def trace_joint(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Trace:
         state = aot_autograd.create_aot_state(
             stack, observed, fakes, described, config, mode, environment
         )
+        if known is not None:
+            # The inputs of a known trace share no storage, so nothing has to merge them.
+            return Trace(None, known, upstream, None, lambda run: _wrap_for_dynamo(run, state, []))
         captured = graph_compile.aot_stage1_graph_capture(state, function)
         graph_compile._apply_tensorify_python_scalars(captured.graph_module)
     if captured.maybe_subclass_meta is not None:
         raise NotImplementedError("it uses tensor subclasses")
-    graph = captured.graph_module.graph
-    _remove_effect_tokens(graph)
-    inputs = [node.meta["desc"] for node in graph.find_nodes(op="placeholder")]
-    tangents = [d for d in inputs if isinstance(d, descriptors.TangentAOTInput)]
-    sources = [node.meta["grapharg"].source for node in module.graph.find_nodes(op="placeholder")]
-    plain = {n: d.idx for n, d in enumerate(inputs) if isinstance(d, descriptors.PlainAOTInput)}
+    joint, count = captured.graph_module, state.fw_metadata.num_forward_returns
+    _remove_effect_tokens(joint.graph)
     return Trace(
-        graph=captured.graph_module,
-        input_names=tuple(
-            dotted_path(sources[plain[n]].name) if n in plain else d.expr()
-            for n, d in enumerate(inputs[: len(inputs) - len(tangents)])
-        ),
-        roles={
-            position: role
-            for position, index in plain.items()
-            if (role := _role(example_inputs[index], sources[index].name))
-        },
-        differentiable=tuple(graph.output_node().meta["desc"].index(d.output) for d in tangents),
-        result_count=state.fw_metadata.num_forward_returns,
+        graph=joint,
+        signature=_signature(joint.graph, count, _sources(module), example_inputs),
         upstream=upstream,
         environment=environment,
         wrap=lambda run: _wrap_for_dynamo(run, state, captured.wrappers),
+    )
+
+
+def trace_key(module: fx.GraphModule, example_inputs: Sequence[Any]) -> str | None:
+    """Text that decides the joint trace of a graph from Dynamo, or None if nothing here can.
+
+    That takes fixed sizes, inputs that share no storage, and only PyTorch's own functions: the
+    graph does not show the backward pass of any other.
+    """
+    nodes = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
+    homes = (getattr(node.target, "__module__", "") for node in nodes if node.op != "call_method")
+    is_own = all(_OWN_MODULES.fullmatch(str(home)) for home in homes)
+    if not is_own or any(type(x) not in (torch.Tensor, torch.nn.Parameter) for x in example_inputs):
+        return None
+    fakes = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+    if any(x.layout != torch.strided or x._has_symbolic_sizes_strides for x in fakes):
+        return None
+    if len(set(map(storage_key, example_inputs))) < len(example_inputs):
+        return None
+    inputs = [
+        (type(x), x.dtype, x.device, x.shape, x.stride(), x.storage_offset(), x.requires_grad)
+        for x in example_inputs
+    ]
+    storages = [x.untyped_storage().nbytes() for x in example_inputs]
+    cuda = torch.backends.cuda
+    attention = [getattr(cuda, f"{kernel}_sdp_enabled")() for kernel in _ATTENTION_KERNELS]
+    state = torch._C._dynamo.guards.GlobalStateGuard().__getstate__()
+    names = _sources(module), list(map(module_path, nodes))
+    return repr((torch.__version__, module.code, names, inputs, storages, attention, state))
+
+
+def _sources(module: fx.GraphModule) -> list[str]:
+    return [node.meta["grapharg"].source.name for node in module.graph.find_nodes(op="placeholder")]
+
+
+def _signature(
+    graph: fx.Graph, result_count: int, sources: Sequence[str], examples: Sequence[Any]
+) -> Signature:
+    described = [node.meta["desc"] for node in graph.find_nodes(op="placeholder")]
+    tangents = [d for d in described if isinstance(d, descriptors.TangentAOTInput)]
+    names, roles = [], []
+    for each in described[: len(described) - len(tangents)]:
+        is_plain = isinstance(each, descriptors.PlainAOTInput)
+        names.append(dotted_path(sources[each.idx]) if is_plain else each.expr())
+        roles.append(_role(examples[each.idx], sources[each.idx]) if is_plain else None)
+    output: Any = graph.output_node()
+    calls = [node for node in graph.nodes if node.op == "call_function"]
+    return Signature(
+        input_names=names,
+        roles=roles,
+        trained=[n for n, x in enumerate(output.args[0][result_count:]) if x is not None],
+        differentiable=[output.meta["desc"].index(each.output) for each in tangents],
+        result_count=result_count,
+        backward_nodes=[node.name for node in calls if traced_in_backward(node)],
+        has_float16=any(getattr(n.meta.get("val"), "dtype", None) is torch.float16 for n in calls),
     )
 
 
