@@ -15,7 +15,7 @@ EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train_mlp
 def test_every_stage_of_the_demo_does_something():
     report = run_demo()
     data = json.loads(json.dumps(report.as_dict()))
-    _, specialize, alias, parts, plan, ran, tree = data["stages"].values()
+    _, specialize, alias, parts, plan, ran, tree, tile = data["stages"].values()
     assert "rows == 1" in specialize["before"] and "rows == 1" not in specialize["after"]
     assert "% 256" in specialize["after"] and "select" not in specialize["after"]
     assert alias["overlaps"] == {"value0 and gate0": "disjoint", "value0 and z0": "overlap"}
@@ -25,6 +25,7 @@ def test_every_stage_of_the_demo_does_something():
     assert 0 < data["peak_after"] <= plan["budget"] < data["peak_before"]
     assert ran["losses"] == sorted(ran["losses"], reverse=True)
     assert len(tree["branches"]) > 1 and set(tree["obligations"].values()) == {"proved"}
+    assert tile["tiles"] and 0 < tile["measured_peak"] <= tile["budget"] < tile["untiled_peak"]
     assert data["results_equal"] is True and "The results equal" in str(report)
 
 

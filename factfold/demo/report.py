@@ -40,6 +40,6 @@ class DemoReport:
         summary = (
             f"Peak memory: {format_bytes(self.peak_before)} before, "
             f"{format_bytes(self.peak_after)} after.\n"
-            f"The results {verdict} the unoptimized run's, compared bit for bit."
+            f"The results {verdict} the unoptimized run's, bit for bit where nothing is tiled."
         )
         return "\n\n".join([*sections, summary])

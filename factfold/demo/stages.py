@@ -6,16 +6,20 @@ from itertools import chain
 from textwrap import fill
 from typing import Any
 
+import numpy as np
+
 from factfold.ir import format_bytes, parse_funcs, run
+from factfold.rewrite import plan as plan_graph
 from factfold.solver import AliasDb, Plan, check_plan
 
-from ..runtime import MultiPart, PlanTree, compile_multi_part, plan_tree
+from ..runtime import MultiPart, PlanTree, compile_multi_part, plan_tree, run_plan
 from .program import LAYERS, TrainingStep, batch_of, training_step
 from .report import DemoReport, DemoStage
 
 _FACTS = ["batch >= 16", "batch <= 256"]
 _SHAPE = {"batch": 256}
 _BUDGET_PERCENT = 70
+_TILED_PERCENT = 25
 _PASSES = 3
 # The greedy start alone: annealing would have a fresh install compile its kernel first.
 _WORK_LIMIT = 0
@@ -37,7 +41,7 @@ def run_demo() -> DemoReport:
     assert parts.plan is not None
     ran = _run(step, parts)
     tree = plan_tree(parts.graph, budget, max_branches=3, work_limit=_WORK_LIMIT)
-    covered = _tree(step, tree)
+    covered, tiled = _tree(step, tree), _tile(step, parts, before)
     stages = [
         _input(step),
         _specialize(step, parts),
@@ -46,8 +50,9 @@ def run_demo() -> DemoReport:
         _plan(parts.plan, before),
         ran,
         covered,
+        tiled,
     ]
-    equal = ran.data["results_equal"] and covered.data["results_equal"]
+    equal = all(stage.data["results_equal"] for stage in (ran, covered, tiled))
     return DemoReport(stages, before, ran.data["measured_peak"], equal)
 
 
@@ -137,6 +142,32 @@ def _tree(step: TrainingStep, tree: PlanTree) -> DemoStage:
     }
     headline = "smaller batches recompute less, and every batch is proved to fit"
     return DemoStage("tree", headline, [str(tree), str(tree.proof)], data)
+
+
+def _tile(step: TrainingStep, parts: MultiPart, before: int) -> DemoStage:
+    options: dict[str, Any] = {"shape": _SHAPE, "work_limit": _WORK_LIMIT}
+    floor = plan_graph(parts.graph, None, **options).peak
+    plan = plan_graph(parts.graph, before * _TILED_PERCENT // 100, tile=True, **options)
+    inputs = batch_of(_SHAPE["batch"])
+    ran, expected = run_plan(plan, inputs), run(step.graph, inputs)
+    pairs = zip(ran.outputs, expected, strict=True)
+    error = max(float(np.abs(ours - plain).max() / np.abs(plain).max()) for ours, plain in pairs)
+    lines = [
+        f"budget {format_bytes(plan.budget)}, {_TILED_PERCENT}% of the unoptimized peak; "
+        f"recomputing alone reaches {format_bytes(floor)}",
+        str(plan.tiling),
+        f"{plan.overhead:.1%} extra compute; peak measured on the real arrays: "
+        f"{format_bytes(ran.peak)}",
+        f"sums change their order, so results differ by up to {error:.0e} of their largest entry",
+    ]
+    data = {
+        "budget": plan.budget,
+        "untiled_peak": floor,
+        "measured_peak": ran.peak,
+        "tiles": [region.count for region in plan.tiled_regions],
+        "results_equal": error < 1e-5,
+    }
+    return DemoStage("tile", "a tiled plan goes below what recomputing can reach", lines, data)
 
 
 def _same(results: Sequence[Any], expected: Sequence[Any]) -> bool:

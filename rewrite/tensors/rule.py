@@ -212,7 +212,7 @@ def is_pure(node: Node) -> bool:
     """Whether a node gives tensors that depend on its operands alone, and does nothing else."""
     operator = node.operator
     return (
-        operator.repeatable
+        (operator.repeatable or operator.writes_when is not None)
         and not (operator.random or operator.side_effects or node.blocks or node.written)
         and bool(node.outputs)
         and all(isinstance(value.type, TensorType) for value in (*node.inputs, *node.outputs))

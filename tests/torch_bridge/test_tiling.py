@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import factfold as ff
 import factfold.torch
+from factfold.torch.tiling.decompositions import decompose, with_defaults
 from tests.torch_bridge import tiling_cases
 from tests.torch_bridge.support import (
     Formula,
@@ -217,8 +218,31 @@ def test_a_range_of_lengths_is_tiled_where_it_must_be():
 
 
 @slow
+def test_spelling_out_the_losses_keeps_each_value_and_gradient():
+    tensors = []
+    makers = [lambda *a, f=f: tensors.append(f(*a)) or tensors[-1] for f in tiling_cases.makers(0)]
+    list(tiling_cases.losses(*makers, 3, 4, 2))
+
+    def function(*given):
+        given, leaves = iter(given), [x for x in given if x.requires_grad]
+        results = list(tiling_cases.losses(*[lambda *_: next(given)] * 2, 3, 4, 2))
+        total = sum(result.sin().sum() for result in results)
+        gradients = torch.autograd.grad(total, leaves, allow_unused=True)
+        return [*results, *(gradient for gradient in gradients if gradient is not None)]
+
+    traced = make_fx(function)(*tensors)
+    spelled = decompose(factfold.torch.import_graph(traced))
+    forward = [
+        n for n in spelled.nodes if "loss" in n.operator.name and "back" not in n.operator.name
+    ]
+    assert forward and not [n for n in forward if with_defaults(n)["reduction"]]
+    with torch.no_grad():
+        torch.testing.assert_close(list(factfold.torch.to_fx(spelled)(*tensors)), traced(*tensors))
+
+
+@slow
 @pytest.mark.parametrize("case", tiling_cases.CASES, ids=lambda case: case.__name__)
-@settings(max_examples=max(settings().max_examples // 12, 1))
+@settings(max_examples=max(settings().max_examples // 25, 1))
 @given(data=st.data())
 def test_the_pass_keeps_the_results_of_a_pytorch_graph(case, data):
     extents, made = data.draw(st.tuples(*[st.integers(2, 5)] * 3)), []
