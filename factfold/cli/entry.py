@@ -166,6 +166,7 @@ def _plan_options(parser: argparse.ArgumentParser) -> None:
         "--shape", action="append", default=[], metavar="NAME=N", help="a size symbol's value"
     )
     parser.add_argument("--arena", action="store_true", help="also fit one buffer of that size")
+    parser.add_argument("--tile", action="store_true", help="also split large tensors into tiles")
     _search_options(parser)
     parser.add_argument("--output", metavar="FILE", help="save the plan")
     parser.add_argument(

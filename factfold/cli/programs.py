@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from factfold.ir import FileError, UsageError, load_funcs, load_graph, save_funcs, write_text
-from factfold.rewrite import explain_specializations
-from factfold.solver import check_statement, load_buffers, pack, plan
+from factfold.rewrite import explain_specializations, plan
+from factfold.solver import check_statement, load_buffers, pack
 
 from .output import Exit, show
 
@@ -58,6 +58,7 @@ def plan_command(options: Namespace) -> Exit:
         max_runs=options.max_runs,
         shape=dict(map(_symbol_value, options.shape)),
         arena=options.arena,
+        tile=options.tile,
     )
     if options.output:
         found.save(options.output)
@@ -65,6 +66,7 @@ def plan_command(options: Namespace) -> Exit:
         write_text(options.schedule, json.dumps(found.schedule) + "\n")
     names = ["budget", "peak", "unplanned_peak", "overhead", "lower_bound", "gap", "optimal"]
     fields = {name: getattr(found, name) for name in [*names, "stop_reason", "schedule"]}
+    fields |= {"tiling": found.tiling.encode()} if found.tiling else {}
     show(options.json, f"{found}\n  schedule: {' '.join(found.schedule)}", fields)
     return Exit.SUCCESS
 

@@ -28,9 +28,9 @@ from factfold.ir import (
     scheduled_graph,
     walk,
 )
-from factfold.rewrite import Pass, Rewritten, assuming, reuse_in_place
+from factfold.rewrite import Pass, Rewritten, assuming, plan, reuse_in_place
 from factfold.rewrite import optimize as run_pipeline
-from factfold.solver import AliasDb, MemoryModel, Plan, PlanError, check_plan, plan
+from factfold.solver import AliasDb, MemoryModel, Plan, PlanError, check_plan
 
 from .runner import PlanRunner, Runner
 

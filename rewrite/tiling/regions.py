@@ -208,6 +208,11 @@ class TileRegion:
     @cached_property
     def most_tiles(self) -> int:
         """The most tiles such that none is empty."""
+        return self.index.number(self.seed.shape[self.dim]) // self.least_length
+
+    @cached_property
+    def least_length(self) -> int:
+        """The length of the seed's tiles at which slices leave something of each."""
         extent = self.index.number(self.seed.shape[self.dim])
         splits = {s for m in self.members.values() for s in (*m.inputs, *m.outputs)}
         trimmed = max(
@@ -215,7 +220,7 @@ class TileRegion:
             for s in (*splits, self.splits[self.seed.name])
             if isinstance(s, Split)
         )
-        return extent // (trimmed + 1)
+        return trimmed + 1
 
     def _drop_unread_views(self) -> None:
         for node in reversed(self.nodes()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from factfold.ir import (
@@ -12,6 +13,7 @@ from factfold.ir import (
     Reduction,
     Term,
     TileAxis,
+    Trait,
     as_size,
     exact_quotient,
     known,
@@ -20,12 +22,31 @@ from factfold.ir import (
     product,
     quotient,
     times,
+    total,
     with_extent,
 )
 
 _ONE = as_size(1)
 # A slice may trim this share of an axis, as a shift of labels does, and still be tiled along it.
 _MOST_TRIMMED = 1 / 8
+_MOST_TRIMMED_OF_SYMBOLIC = 2
+
+
+class Cuts(NamedTuple):
+    """The tiles of a region's seed. They have at most two lengths."""
+
+    extent: Term
+    starts: Sequence[Term]
+    lengths: Sequence[Term]
+
+    @staticmethod
+    def of(extent: Term, count: int) -> Cuts:
+        length = quotient(extent, count)
+        if (number := known(extent)) is None:
+            lengths = [*[length] * (count - 1), plus(length, extent % count)]
+        else:
+            lengths = [plus(length, int(index < number % count)) for index in range(count)]
+        return Cuts(extent, list(accumulate(lengths[:-1], plus, initial=as_size(0))), lengths)
 
 
 class Split(NamedTuple):
@@ -41,14 +62,14 @@ class Split(NamedTuple):
     inner: Term = _ONE
     shift: int = 0
 
-    def span(self, boundaries: Sequence[Term], index: int) -> tuple[Term, Term]:
-        """Return a tile's start and length along ``extent``, given the seed's inner boundaries."""
-        start = minus(boundaries[index - 1], -self.shift) if index else as_size(0)
-        end = minus(boundaries[index], -self.shift) if index < len(boundaries) else self.extent
-        if known(self.extent) is None and index == len(boundaries):
-            # As a sum it is plainly not negative, which a difference is not.
-            return start, plus(boundaries[0], self.extent % (index + 1))
-        return start, minus(end, start)
+    def span(self, cuts: Cuts, index: int) -> tuple[Term, Term]:
+        """Return a tile's start and length along ``extent``."""
+        start, length = cuts.starts[index], cuts.lengths[index]
+        if index == len(cuts.starts) - 1:
+            return plus(start, self.shift), total(
+                [length, minus(self.extent, cuts.extent), -self.shift]
+            )
+        return (plus(start, self.shift), length) if index else (start, plus(length, self.shift))
 
     def tile_shape(self, shape: Sequence[Term], length: Term) -> tuple[Term, ...]:
         return with_extent(shape, self.dim, product([self.outer, length, self.inner]))
@@ -60,14 +81,6 @@ class Member(NamedTuple):
     axis: TileAxis
     inputs: tuple[Split | None, ...]
     outputs: tuple[Split | Reduction, ...]
-
-
-def tile_boundaries(extent: Term, count: int) -> list[Term]:
-    """Return where each tile but the first begins. Tiles have at most two lengths."""
-    if (number := known(extent)) is None:
-        return [times(quotient(extent, count), index) for index in range(1, count)]
-    length, longer = divmod(number, count)
-    return [as_size(index * length + min(index, longer)) for index in range(1, count)]
 
 
 def member_for(node: Node, axes: Sequence[TileAxis], value: str, split: Split) -> Member | None:
@@ -115,9 +128,11 @@ def _trimming(node: Node, axis: TileAxis, is_input: bool, split: Split) -> Membe
     (source,), (result,) = axis.inputs, axis.outputs
     assert source is not None and isinstance(result, int) and axis.offset is not None
     read, made = node.inputs[0].shape[source], node.outputs[0].shape[result]
-    lengths = known(read) or 0, known(made) or 0
+    trimmed, lengths = known(minus(read, made)), (known(read) or 0, known(made) or 0)
+    # Every tile must be longer than that. Of a symbolic axis, only a library's planner sees to it.
+    most = _MOST_TRIMMED * max(lengths) or _MOST_TRIMMED_OF_SYMBOLIC * node.has(Trait.LIBRARY)
     is_plain = split.outer is _ONE and split.inner is _ONE
-    if not is_plain or min(lengths) <= (1 - _MOST_TRIMMED) * max(lengths):
+    if not is_plain or trimmed is None or abs(trimmed) > most:
         return None
     shift = split.shift if is_input else split.shift + axis.offset
     return Member(

@@ -27,7 +27,7 @@ from factfold.ir import (
 
 from .order import stretches
 from .regions import TileIndex, TileRegion
-from .splits import Member, Split, tile_boundaries
+from .splits import Cuts, Member, Split
 from .writer import NodeList, TileWriter, summing_dtype, tensor_of
 
 
@@ -68,7 +68,7 @@ class _Unroller:
         self, region: TileRegion, count: int, written: NodeList, pieces: dict[str, list[str]]
     ) -> None:
         self.region, self.count, self.written, self.pieces = region, count, written, pieces
-        self.boundaries = tile_boundaries(region.seed.shape[region.dim], count)
+        self.cuts = Cuts.of(region.seed.shape[region.dim], count)
         self.tiles: dict[str, list[Value]] = {}
         self.totals: dict[str, Value] = {}
         self.buffers: dict[str, tuple[Value, list[Value]]] = {}
@@ -127,14 +127,14 @@ class _Unroller:
                 self._store(writer, value, split, result, tile)
 
     def _shape(self, value: Value, split: Split, tile: int) -> tuple[Term, ...]:
-        return split.tile_shape(value.shape, split.span(self.boundaries, tile)[1])
+        return split.tile_shape(value.shape, split.span(self.cuts, tile)[1])
 
     def _resized(self, member: Member, tile: int) -> dict[str, Any]:
         if member.axis.resize is None:
             return {}
         splits = [how for how in (*member.inputs, *member.outputs) if isinstance(how, Split)]
         read, made = splits[0], splits[-1]
-        (source, taken), (start, length) = (s.span(self.boundaries, tile) for s in (read, made))
+        (source, taken), (start, length) = (s.span(self.cuts, tile) for s in (read, made))
         offset = (member.axis.offset or 0) + (known(minus(start, source)) or 0)
         scale = times(made.outer, made.inner)
         return dict(member.axis.resize(Window(times(length, scale), times(taken, scale), offset)))
@@ -153,7 +153,7 @@ class _Unroller:
 
     def _window(self, writer: TileWriter, whole: Value, split: Split, tile: int) -> Value:
         """Return a view of one tile's elements, with a dimension of its own for ``outer``."""
-        start, length = (times(n, split.inner) for n in split.span(self.boundaries, tile))
+        start, length = (times(n, split.inner) for n in split.span(self.cuts, tile))
         unmerged = _unmerged(writer, whole, split)
         return writer.narrow(unmerged, split.dim + (unmerged is not whole), start, length)
 

@@ -205,6 +205,15 @@ def test_an_operator_of_your_own_is_whole_until_it_states_its_axes():
 
 
 @slow
+def test_a_tiled_plan_serves_other_lengths():
+    step, graphs = tiled(language_model(), "1MiB"), []
+    for length in (101, 120, 117, 90, 3):
+        assert_trains_alike(step, tokens(length))
+        graphs.append(step.plan.plan.graph if step.plan.plan.tiled_regions else None)
+    assert graphs[1] is graphs[2] is graphs[3] is not None and graphs[4] is None
+
+
+@slow
 def test_a_range_of_lengths_is_tiled_where_it_must_be():
     def forward(m, x, labels):
         return F.cross_entropy(m.head(x.tanh()).flatten(0, 1), labels.flatten())

@@ -64,7 +64,7 @@ class _StepTiler(Tiler):
             (tangent,) = self._traced.tangents.values()
             tiled = start_backward_early(tiled, tiled.outputs[:count], self._one, tangent)
         step = self._traced.rebuild(tiled)
-        extents = ((region.seed.shape[region.dim], tiles) for region, tiles in candidate)
+        extents = ((r.seed.shape[r.dim], tiles * r.least_length) for r, tiles in candidate)
         least = [(extent, tiles) for extent, tiles in extents if known(extent) is None]
         graph = self._measure(step.graph, [extent >= tiles for extent, tiles in least])
         return StepModel(

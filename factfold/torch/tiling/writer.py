@@ -21,6 +21,7 @@ from factfold.ir import (
     as_attributes,
     as_size,
     known,
+    minus,
     opaque_operator,
     plus,
     postorder,
@@ -84,6 +85,9 @@ class AtenWriter(TileWriter):
     def tile(
         self, node: Node, inputs: Sequence[Value], changes: Mapping[str, Any]
     ) -> tuple[Value, ...]:
+        if node.operator.name == "aten.slice.Tensor" and changes:
+            dim, start = node.attributes.get("dim", 0) % len(inputs[0].shape), changes["start"]
+            return (self.narrow(inputs[0], dim, as_size(start), minus(changes["end"], start)),)
         if not (
             node.has(Trait.POINTWISE) or node.has(Trait.VIEW) or _family(node) in _TAKE_ANY_STRIDES
         ):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import factfold as ff
+from factfold.cli import main
 
 QUICK = {"tile": True, "work_limit": 0}
 
@@ -102,6 +103,21 @@ def test_a_tiled_plan_is_saved_and_checked_again(tmp_path):
         (edited := tmp_path / "edited.json").write_text(json.dumps(document))
         with pytest.raises(ff.FileError, match=r"edited\.json"):
             ff.load_plan(edited, attention())
+
+
+def test_parts_are_tiled_together():
+    graph = attention()
+    parts = ff.compile_multi_part(graph, [["out"]], budget="20%", **QUICK)
+    np.testing.assert_allclose(parts.run(inputs())[0][0], ff.run(graph, inputs())[0], atol=1e-5)
+    assert parts.plan.tiled_regions
+
+
+def test_the_command_line_tiles_when_asked(tmp_path, capsys):
+    attention().save(path := tmp_path / "graph.json")
+    command = ["plan", str(path), "--budget", "20%", "--work-limit", "0", "--json"]
+    assert main([*command, "--tile"]) == 0
+    assert json.loads(capsys.readouterr().out)["tiling"]["regions"][0]["value"] == "scores"
+    assert main(command) == 1
 
 
 def test_a_frontier_tiles_each_budget_as_it_needs():
