@@ -2,6 +2,7 @@
 
 Every peak and cost comes from the reference checker. A case is named like ``rl250-80-same``: the
 graph, the budget as a percentage of its peak, and whether it keeps the same order or takes any.
+Two more are named ``cold`` and ``large``.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -26,6 +27,8 @@ from benchmarks.transformer_graph import transformer_graph
 
 _NAMED_TARGETS = {"rl250-80-same": 4.3, "rl1000-80-same": 2.7}
 _KERAS_CASES, _KERAS_PROOFS = 21, 12
+_CASES, _PROOFS = 69, 60
+_WIDEST, _WIDEST_GAP = "resnet50_train-15-same", (9.99 - 6.70) / 2
 _LARGE_NODES, _LARGE_SECONDS, _LARGE_GIB = 35_000, 120, 2
 _COLD_SECONDS = 2
 _ROUNDING = 0.00005  # the reference figures have four decimals
@@ -41,6 +44,12 @@ class Case:
     best: float = math.nan
     paper: str = ""
     paper_seconds: str = ""
+    method: str = "default"
+    backend: str = "auto"
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.method} {self.backend} {self.time_limit:g}"
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ class Result:
     bound: float
     optimal: bool
     seconds: float
+    stage: str = ""
+    """The stage of the search that found the plan."""
 
     @property
     def ratio(self) -> float:
@@ -83,6 +94,8 @@ def measure(case: Case) -> Result:
             case.budget,
             keep_order=case.keep_order,
             time_limit=case.time_limit,
+            method=case.method,
+            backend=case.backend,
             progress=False,
         )
     except ff.BudgetError:
@@ -91,7 +104,20 @@ def measure(case: Case) -> Result:
     checked = simulate(json.loads(case.graph.read_text()), found.schedule, case.budget)
     accepted = checked["valid"] and (checked["keeps_order"] or not case.keep_order)
     overhead = checked["overhead_pct"] if accepted else math.inf
-    return Result(case, overhead, 100 * found.lower_bound, accepted and found.optimal, seconds)
+    stage = found.improvements[-1].stage if found.improvements else ""
+    optimal = accepted and found.optimal
+    return Result(case, overhead, 100 * found.lower_bound, optimal, seconds, stage)
+
+
+def measure_once(case: Case, log: Path | None) -> Result:
+    """Measure a case, unless the log has it from an earlier run."""
+    if log is None:
+        return measure(case)
+    known = json.loads(log.read_text()) if log.exists() else {}
+    if case.key not in known:
+        known[case.key] = astuple(measure(case))[1:]
+        log.write_text(json.dumps(known))
+    return Result(case, *known[case.key])
 
 
 def measure_alone(case: Case, numba_cache: str = "") -> tuple[Result, float]:
@@ -112,7 +138,7 @@ def show(result: Result) -> Result:
     paper = f"{case.paper} in {case.paper_seconds} s" if case.paper else ""
     print(
         f"| {case.name} | {result.overhead:.4f} | {best} | {paper} | {result.bound:.4f} "
-        f"| {'yes' if result.optimal else ''} | {result.seconds:.1f} |",
+        f"| {'yes' if result.optimal else ''} | {result.stage} | {result.seconds:.1f} |",
         flush=True,
     )
     return result
@@ -143,6 +169,11 @@ def reference_targets(results: Sequence[Result]) -> Iterator[Target]:
                 f"{count}, median {times[len(times) // 2]:.2f} s, slowest {times[-1]:.1f} s",
                 count >= _KERAS_PROOFS,
             )
+    if len(results) == _CASES:
+        count = sum(result.optimal for result in results)
+        yield f"{_PROOFS} of {_CASES} cases proved optimal", count, count >= _PROOFS
+    for gap in (r.overhead - r.bound for r in results if r.case.name == _WIDEST):
+        yield f"{_WIDEST}: a gap of at most {_WIDEST_GAP:.2f}", f"{gap:.2f}", gap <= _WIDEST_GAP
     if results:
         worst = max(result.overshoot for result in results)
         yield "Time limit held within 10%", f"{worst:.1%} over at worst", worst <= 0.1
@@ -170,21 +201,27 @@ def large_target(folder: Path, time_limit: float) -> Target:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def read_cases(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[Case]]:
+    """Parse the common options, and return the cases that they choose."""
     add_data_option(parser)
-    parser.add_argument("--only", default="", help="a pattern for names, 'cold' and 'large' too")
+    parser.add_argument("--only", default="", help="a pattern for the names of cases")
     parser.add_argument("--time-limit", type=float, default=30)
+    parser.add_argument("--log", type=Path, help="a file of results, from which a run resumes")
     options = parser.parse_args()
-    data, wanted = options.data, re.compile(options.only).search
-    if not (data / "graphs/rl1000.json").is_file():
-        parser.error(f"there is no graphs/rl1000.json in {data}: see docs/benchmarks.md")
-    cases = list(reference_cases(graph_files(data), options.time_limit))
+    if not (options.data / "graphs/rl1000.json").is_file():
+        parser.error(f"there is no graphs/rl1000.json in {options.data}: see docs/benchmarks.md")
+    cases = list(reference_cases(graph_files(options.data), options.time_limit))
     ff.plan(ff.load_graph(cases[0].graph), work_limit=200_000)  # Compile outside the timings.
+    return options, [case for case in cases if re.search(options.only, case.name)]
+
+
+def main() -> None:
+    options, cases = read_cases(argparse.ArgumentParser(description=__doc__))
+    data, wanted = options.data, re.compile(options.only).search
     print(f"Extra compute in percent, with time_limit={options.time_limit:g}.\n")
-    print("| Case | Found | Reference | Ratio | Moccasin paper | Bound | Optimal | Seconds |")
-    print("|---|--:|--:|--:|--:|--:|---|--:|")
-    results = [show(measure(case)) for case in cases if wanted(case.name)]
+    print("| Case | Found | Reference | Ratio | Moccasin paper | Bound | Optimal | By | Seconds |")
+    print("|---|--:|--:|--:|--:|--:|---|---|--:|")
+    results = [show(measure_once(case, options.log)) for case in cases]
     targets = list(reference_targets(results))
     with tempfile.TemporaryDirectory() as folder:
         if wanted("cold"):

@@ -83,7 +83,9 @@ def find_conflict(
 
     found = shrink(suspects, conflicts)
     if not found:
-        return None
+        if proofs[frozenset()] or not proofs[_labels(suspects)]:
+            return None
+        found, all_fit = suspects, False  # The proof needs them, though no plan was found without.
     is_proved = any(known and labels <= _labels(found) for labels, known in proofs.items())
     return Conflict(tuple(wish.label for wish in wishes if wish in found), is_proved, all_fit)
 

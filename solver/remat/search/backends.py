@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
 from factfold.ir import UsageError
 
 from ...limits import Limits
-from .booleans import TRUE, Model, SmtText
+from .booleans import TRUE, Model, SmtText, holds
 from .loading import CP_SAT, Z3
 
 # Each solver's own repeatable count of effort, in annealing moves of about equal duration.
@@ -16,6 +17,15 @@ _MOVES_PER_Z3_UNIT = 0.5
 _MOVES_PER_TERM = 10
 _MOVES_PER_CALL = 10_000
 _LEAST_COUNTED = 20
+_MOST_Z3_WEIGHT = 2**26
+
+Style = Literal["solution", "proof", "clauses"]
+# Cuts lead CP-SAT to good solutions, but slow a long proof. Linear programs do not suit orders.
+_CP_SAT_STYLES: dict[Style, dict[str, object]] = {
+    "solution": {"linearization_level": 2, "add_lp_constraints_lazily": False},
+    "proof": {"linearization_level": 2, "max_num_cuts": 0},
+    "clauses": {"linearization_level": 0},
+}
 
 
 def solver_for(backend: str) -> str:
@@ -43,8 +53,7 @@ class Goal(NamedTuple):
     """What every solution is known to cost."""
     most: int | None = None
     gap: int = 0
-    linear: bool = True
-    """Whether CP-SAT should bound by linear programs, which suit knapsacks and not orders."""
+    style: Style = "solution"
 
 
 def solve(
@@ -102,7 +111,6 @@ class _CpSat:
         options.catch_sigint_signal = False
         options.cp_model_probing_level = 0
         options.use_sat_inprocessing = False
-        options.max_num_cuts = 0
         options.max_presolve_iterations = 1
         options.presolve_substitution_level = 0  # It would remove the counts of a knapsack.
 
@@ -116,7 +124,8 @@ class _CpSat:
             proto.solution_hint.vars.extend(list(hint))
             proto.solution_hint.values.extend(list(hint.values()))
         self.solver.parameters.absolute_gap_limit = goal.gap
-        self.solver.parameters.linearization_level = 2 if goal.linear else 0
+        for name, value in _CP_SAT_STYLES[goal.style].items():
+            setattr(self.solver.parameters, name, value)
         status = self._run(work)
         if status == cp.INFEASIBLE:
             return Answer(None, math.inf)
@@ -164,10 +173,10 @@ class _CpSat:
                 terms.update(dict.fromkeys(items, weight))
                 continue
             self.proto.variables.add().domain.extend((0, len(items)))
-            count = len(self.proto.variables)
-            equation = dict.fromkeys(items, 1) | {count: -1}
+            counter = len(self.proto.variables)
+            equation = dict.fromkeys(items, 1) | {counter: -1}
             self._state_sum(self.proto.constraints.add().linear, equation, 0, 0)
-            terms[count] = weight
+            terms[counter] = weight
         self._state_sum(self.proto.constraints.add().linear, terms, 0, limit)
 
     @staticmethod
@@ -189,58 +198,93 @@ def _references(literals: Iterable[int]) -> list[int]:
 
 
 class _Z3:
+    """Z3 is far quicker on pseudo-Boolean constraints than on arithmetic, but with small weights.
+
+    So each sum is stated with its weights rounded down, which loses no solution, and exactly only
+    once a solution has broken it.
+    """
+
     def __init__(self, z3: Any, model: Model, limits: Limits) -> None:
         self.z3, self.model, self.limits = z3, model, limits
         # A context of its own, since contexts may not be shared between threads.
         self.context = z3.Context()
         self.solver = z3.SimpleSolver(ctx=self.context)
         self.solver.set(ctrl_c=False)
-        text = SmtText(model)
-        objective = f"(declare-const cost Int)(assert (= cost {text.total(model.objective)}))"
-        self.solver.from_string("\n".join([*text.lines(model.reduced_sums()), objective]))
+        self.text, self.used = SmtText(model), 0
+        self.rounded: list[tuple[Mapping[int, int], int, str]] = []
+        sums = [self._at_most(weights, limit) for weights, limit in model.reduced_sums()]
+        self.solver.from_string("\n".join([*self.text.lines(()), *sums]))
         self.assumptions = [self._variable(x) for x in model.assumptions]
-        self.used = 0
         limits.interrupt = self.context.interrupt
 
     def minimize(self, goal: Goal, work: float) -> Answer:
         """Ask in turn for any better solution and, to close a wide gap, for one half as far."""
-        z3, solver, cost = self.z3, self.solver, self.z3.Int("cost", self.context)
+        z3, solver = self.z3, self.solver
         assert goal.most is not None
         for x in self.model.hint:
             solver.set_initial_value(self._variable(abs(x)), z3.BoolVal(x > 0, self.context))
         solver.add(*self.assumptions)
         best, least, most = None, goal.least, goal.most
-        halve = False
-        while least <= most and (best is None or least + goal.gap <= most):
-            solver.add(cost <= most)
-            middle = (least + most) // 2 if halve else most
-            answer = self._check(work, cost <= middle)
+        for turn in count():
+            if least > most or (best is not None and least + goal.gap > most):
+                break
+            middle, guard = (least + most) // 2 if turn % 2 else most, f"turn{turn}"
+            if goal.style != "solution" and 8 * least < 7 * most:
+                middle = (3 * least + most) // 4  # A proof first secures what is easy to show.
+            limit = self._at_most(self.model.objective, middle, guard)
+            solver.from_string(f"(declare-const {guard} Bool){limit}")
+            answer, true = self._check(work, z3.Bool(guard, self.context))
             if answer == z3.sat:
-                found = solver.model()
-                best = {int(d.name()[1:]) for d in found.decls() if z3.is_true(found[d])} | {TRUE}
-                most = self.model.cost_of(best) - 1
+                best, most = true, self.model.cost_of(true) - 1
             elif answer == z3.unsat:
                 least = middle + 1
             else:
                 return Answer(best, least)
-            halve = not halve
+            self.rounded = [each for each in self.rounded if each[2] != guard]
+            solver.from_string(f"(assert (not {guard}))")
         return Answer(best, math.inf if best is None else min(least, most + 1))
 
     def core(self, work: float) -> set[int] | None:
-        if self._check(work, *self.assumptions) != self.z3.unsat:
+        if self._check(work, *self.assumptions)[0] != self.z3.unsat:
             return None
         return {int(x.decl().name()[1:]) for x in self.solver.unsat_core()}
 
     def _variable(self, x: int) -> Any:
         return self.z3.Bool(f"x{x}", self.context)
 
-    def _check(self, work: float, *assumptions: Any) -> Any:
-        left = int(min(work / _MOVES_PER_Z3_UNIT, 2**31)) - self.used
-        if left <= 0 or self.limits.stopped():
-            return self.z3.unknown
-        self.solver.set(rlimit=left, timeout=int(1000 * min(self.limits.seconds_left, 1e6)) + 1)
-        answer = self.solver.check(*assumptions)
-        used = self.solver.statistics().get_key_value("rlimit count")
-        self.limits.spent += int((used - self.used) * _MOVES_PER_Z3_UNIT)
-        self.used = used
-        return answer
+    def _at_most(self, weights: Mapping[int, int], limit: int, guard: str = "true") -> str:
+        self.rounded.append((weights, limit, guard))
+        unit = 1 + sum(weights.values()) // _MOST_Z3_WEIGHT
+        small = {x: weight // unit for x, weight in weights.items() if weight >= unit}
+        if sum(small.values()) <= limit // unit:
+            return ""
+        numbers = " ".join(map(str, (limit // unit, *small.values())))
+        return (
+            f"(assert (=> {guard} ((_ pble {numbers}) {' '.join(map(self.text.literal, small))})))"
+        )
+
+    def _check(self, work: float, *assumptions: Any) -> tuple[Any, set[int]]:
+        """Z3's answer and, if that is sat, the true variables of a solution of the exact sums."""
+        z3, solver = self.z3, self.solver
+        while (left := int(min(work / _MOVES_PER_Z3_UNIT, 2**31)) - self.used) > 0:
+            if self.limits.stopped():
+                break
+            solver.set(rlimit=left, timeout=int(1000 * min(self.limits.seconds_left, 1e6)) + 1)
+            answer = solver.check(*assumptions)
+            used = solver.statistics().get_key_value("rlimit count")
+            self.limits.spent += int((used - self.used) * _MOVES_PER_Z3_UNIT)
+            self.used = used
+            if answer != z3.sat:
+                return answer, set()
+            found = solver.model()
+            names = (each.name() for each in found.decls() if z3.is_true(found[each]))
+            true = {TRUE, *(int(name[1:]) for name in names if name.startswith("x"))}
+            broken = [
+                f"(assert (=> {guard} (<= {self.text.total(weights)} {limit})))"
+                for weights, limit, guard in self.rounded
+                if sum(weight for x, weight in weights.items() if holds(x, true)) > limit
+            ]
+            if not broken:
+                return answer, true
+            solver.from_string("".join(broken))
+        return z3.unknown, set()

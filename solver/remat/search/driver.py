@@ -18,13 +18,13 @@ from itertools import count
 from typing import Literal
 
 from ...limits import Limits, StopReason
-from .annealing import COOL, Cooling, anneal, cooling_for
+from .annealing import COOL, FROM_SUGGESTION, Cooling, anneal, cooling_for
 from .bound import LowerBoundSearch, largest_step, least_memory_at
 from .dependences import Candidate, DependenceIndex
 from .families import FamilySearch
 from .greedy import STYLES, Style, greedy, prune
 from .loading import KERNEL
-from .neighbourhood import FIRST_SIZE, improve, recombine
+from .neighbourhood import FIRST_SIZE, MOST_ROUND_WORK, improve, recombine
 from .results import Bound, Improvement, good_enough
 from .simulator import simulate
 
@@ -35,11 +35,13 @@ _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.3
 _WORK_WHILE_LOADING = 4_000_000
 _DONORS = 4
-_LEAST_ROUND = 2_000_000
+_FEW_TASKS = 10  # The whole encoding settles a problem of this size at once.
+_SUGGESTED_SHARE = 0.35  # Of the annealing runs.
+_LEAST_SOLVER_WORK = 100_000
 # How each method divides its work while no schedule fits, and once one does.
 _SHARES: dict[tuple[str, bool], dict[Kind, float]] = {
     ("default", False): {"relaxation": 0.25, "greedy": 0.15, "annealing": 0.6},
-    ("default", True): {"relaxation": 0.35, "annealing": 0.5, "neighbourhood": 0.15},
+    ("default", True): {"relaxation": 0.42, "annealing": 0.45, "neighbourhood": 0.13},
     ("solver", False): {"relaxation": 0.3, "encoding": 0.7},
     ("solver", True): {"relaxation": 0.3, "encoding": 0.7},
 }
@@ -159,6 +161,8 @@ class Search:
         self.families: FamilySearch | None = None
         self.covered: tuple[str, ...] = ()
         self.donors: deque[Sequence[int]] = deque(maxlen=_DONORS)
+        self.suggested: Candidate | None = None
+        """The relaxation's latest schedule. It may overflow, but its broad choices are good."""
         self.styles = list(STYLES)
         self.turns = count()
         self.spent: Counter[Kind] = Counter()
@@ -190,6 +194,8 @@ class Search:
             schedule = prune(self.dependences, schedule, self.budget, limits.stopped)
         candidate = self.dependences.measure(schedule)
         previous = self.best
+        if stage == "relaxation" and len(schedule) <= self.dependences.most_steps:
+            self.suggested = candidate
         loser = previous if self.adopt(candidate, stage) else candidate
         if loser.peak <= self.budget and loser.schedule not in self.donors:
             self.donors.append(loser.schedule)
@@ -277,22 +283,23 @@ class Search:
         rng = random.Random(self.rng.getrandbits(64))
         own = Limits(self._work_left(limits, running), limits.deadline)
         job = Job(kind, self.dependences, self.best, self.goal, own, rng)
+        # Under a work limit, one call of the solver leaves work for the other jobs.
+        solver_work = min(own.allowed, max(own.allowed / 3, _LEAST_SOLVER_WORK))
         if kind == "relaxation":
             assert self.bounding is not None
-            # A long proof leaves work for the other jobs.
-            own.allowed = min(
-                own.allowed, self.bounding.round_work, max(own.allowed / 2, _LEAST_ROUND)
-            )
+            own.allowed = min(solver_work, self.bounding.round_work)
             raise_it = job.raise_peak_bound if self.impossible else job.raise_bound
             return job, partial(raise_it, self.bounding, self.method == "default")
         if kind == "encoding":
             assert self.families is not None
             own.allowed = min(own.allowed, self.families.round_work)
             return job, partial(job.solve_whole, self.families, self.bound.extra)
-        own.allowed = min(own.allowed, self.anneal_work)
         if kind == "neighbourhood":
-            own.allowed = min(own.allowed, 1_000_000)
+            own.allowed = min(
+                solver_work, max(self.anneal_work, MOST_ROUND_WORK / 6), MOST_ROUND_WORK
+            )
             return job, partial(job.solve, self.budget, self.size, list(self.donors), self.backend)
+        own.allowed = min(own.allowed, self.anneal_work)
         target = self._target(rng)
         if kind == "greedy":
             reference = self.reference.schedule
@@ -300,8 +307,10 @@ class Search:
                 return job, partial(job.greedy, reference, self.budget, self.styles.pop(0))
             start = rng.choice((reference, self.best.schedule))
             return job, partial(job.greedy, start, target, rng.choice(STYLES))
-        cooling = rng.choice(COOL)
-        if self.fits:
+        cooling, fresh = rng.choice(COOL), self.reference
+        if self.fits and self.suggested and rng.random() < _SUGGESTED_SHARE:
+            cooling, fresh = FROM_SUGGESTION, self.suggested
+        elif self.fits:
             cooling = cooling_for(self.dependences, self.best, next(self.turns))
             self.anneal_work *= 1.4**cooling.length
         else:
@@ -311,7 +320,7 @@ class Search:
         if not self.repeatable:
             # Leave time to polish the result, and for shorter runs from it.
             own.deadline -= 0.3 * limits.seconds_left
-        return job, partial(job.anneal, self.reference, target, cooling)
+        return job, partial(job.anneal, fresh, target, cooling)
 
     def _target(self, rng: random.Random) -> int:
         """The budget for one job: the real one, or while that is out of reach a step towards it."""
@@ -337,7 +346,7 @@ class Search:
 
     def _shares(self, running: list[Job]) -> dict[Kind, float]:
         """The kinds of job that have something to do. Each of the two searches makes one round."""
-        shares, busy = dict(_SHARES[self.method, self.fits]), {job.kind for job in running}
+        shares, busy = self._wanted_shares(), {job.kind for job in running}
         budget = self.best.peak - 1 if self.impossible else self.budget
         if "relaxation" not in busy and (self.bounding is None or self.bounding.budget != budget):
             self.bounding = LowerBoundSearch(self.dependences, budget, self.backend)
@@ -350,10 +359,17 @@ class Search:
                 del shares["encoding"]
         if self.backend == "none":
             shares.pop("neighbourhood", None)
-        # A small problem has only so many schedules worth seeing.
-        if self.fruitless > 20_000 + 1500 * len(self.dependences.tasks) ** 2:
-            shares = {kind: shares[kind] for kind in shares if kind == "relaxation"}
         return shares
+
+    def _wanted_shares(self) -> dict[Kind, float]:
+        count = len(self.dependences.tasks)
+        # A small problem has only so many schedules that annealing can see.
+        if self.fruitless <= 20_000 + 1500 * count**2:
+            return dict(_SHARES[self.method, self.fits])
+        is_open = not self.fits and not self.impossible
+        if self.backend != "none" and (is_open or count <= _FEW_TASKS):
+            return dict(_SHARES["solver", self.fits])
+        return {"relaxation": 1}
 
 
 def _cancel(running: dict[Future[None], Job], grace: float) -> None:

@@ -15,8 +15,9 @@ from .dependences import DependenceIndex
 from .simulator import simulate
 
 # How many recomputations to free, and to offer, in the first round. The number then adapts.
-FIRST_SIZE = {"cpsat": 30.0, "z3": 8.0}
-_ROUND_WORK = 400_000
+FIRST_SIZE = {"cpsat": 50.0, "z3": 8.0}
+# Few large rounds gain more than many small ones, where the search has the work for them.
+MOST_ROUND_WORK = 2_500_000
 _MOVES_PER_STEP = 30
 
 
@@ -41,8 +42,8 @@ def improve(
     offers = _offers(dependences, schedule, budget, round(size), rng)
     before = limits.spent
     better = _choose(dependences, schedule, budget, freed, offers, backend, limits)
-    easy = limits.spent - before < _ROUND_WORK / 2 + _MOVES_PER_STEP * len(schedule)
-    return better, min(size * 1.2, len(schedule)) if easy else max(size / 1.2, 4)
+    easy = limits.spent - before < _round_work(limits) / 2 + _MOVES_PER_STEP * len(schedule)
+    return better, min(size * 1.4, len(schedule)) if easy else max(size / 1.2, 4)
 
 
 def recombine(
@@ -71,6 +72,10 @@ def recombine(
     if not freed:
         return schedule
     return _choose(dependences, schedule, budget, freed, offers, backend, limits)
+
+
+def _round_work(limits: Limits) -> float:
+    return min(limits.allowed, MOST_ROUND_WORK)
 
 
 def _by_next_first_run(
@@ -112,7 +117,7 @@ def _choose(
     model.objective = {step.runs: costs[step.task] for step in steps if step.runs != TRUE}
     limits.spent += _MOVES_PER_STEP * len(steps)
     cheaper = Goal(most=sum(costs[schedule[at]] for at in freed) - 1)
-    true = solve(model, backend, limits, _ROUND_WORK, cheaper).true
+    true = solve(model, backend, limits, _round_work(limits), cheaper).true
     return schedule if true is None else [step.task for step in steps if step.runs in true]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from ...limits import Limits
-from .backends import Goal, solve, unsat_core
+from .backends import Goal, Style, solve, unsat_core
 from .booleans import Model, holds, whole_costs
 from .dependences import DependenceIndex
 from .relaxation import Relaxation, stage_ranges
@@ -21,7 +21,7 @@ from .simulator import ScheduleError, simulate
 _FIRST_WORK = 2_000_000.0
 _MOST_VARIABLES = 60_000
 _MOVES_PER_VARIABLE = 20
-_GAP_SHARE = 0.03  # Of what is left to prove: an early round need not be solved more exactly.
+_GAP_SHARE = 0.01  # Of what is left to prove: an early round need not be solved more exactly.
 _TRIALS, _TRIAL_WORK = 12, 300_000
 _WINDOW = 12  # The most first runs on either side of a recomputation that share its stage.
 
@@ -48,11 +48,11 @@ class Refinement(ABC):
         """Make one round, given the cost of a schedule that fits. Return a schedule to try."""
 
     def _solve(
-        self, model: Model, offset: int, known: float, limits: Limits, linear: bool = True
+        self, model: Model, offset: int, known: float, limits: Limits, style: Style = "proof"
     ) -> set[int] | None:
         """Raise the bound by a model whose objective is ``offset`` more than the extra cost."""
         limits.spent += _MOVES_PER_VARIABLE * model.variables
-        goal, ceiling = Goal(linear=linear), math.inf
+        goal, ceiling = Goal(style=style), math.inf
         if known < math.inf:
             if self.round_work > _FIRST_WORK:  # The last digits of a hard proof take longest.
                 known = bound_to_prove(known, self.dependences.problem.base_cost)
@@ -200,10 +200,11 @@ class StageRefinement(Refinement):
             relaxation = self._at_points(points)
             model, offset = relaxation.model, relaxation.minimize_cost(self.costs)
             limits.spent += _MOVES_PER_VARIABLE * model.variables
-            return solve(model, self.backend, limits, _TRIAL_WORK).bound - offset, model.variables
+            answer = solve(model, self.backend, limits, _TRIAL_WORK, Goal(style="proof"))
+            return answer.bound - offset, model.variables
 
         def worth(point: int) -> float:
-            bound, size = (0, 0) if limits.stopped() else trial(*context, point)
+            bound, size = trial(*context, point) if limits.has_room() else (0, 0)
             return (bound - plain_bound) / max(size - plain_size, 1)
 
         plain_bound, plain_size = trial(*context)
@@ -251,15 +252,15 @@ class OrderRefinement(Refinement):
         super().__init__(dependences, budget, backend)
         steps = [Step(task, is_first=True) for task in hard]
         self.newest, self._steps, self._waiting = hard[0], steps[:3], steps[3:]
-        self._is_linear = False
+        self._style: Style = "clauses"
 
     def advance(self, known: float, limits: Limits) -> None:
         radius = 2 * self._typical_radius()
         relaxation = ReorderingRelaxation(self.dependences, self._steps, self.budget, radius)
         relaxation.minimize_cost(self.costs)
-        true = self._solve(relaxation.model, 0, known, limits, self._is_linear)
+        true = self._solve(relaxation.model, 0, known, limits, self._style)
         if self._ran_out:
-            self._is_linear = not self._is_linear
+            self._style = "proof" if self._style == "clauses" else "clauses"
         elif true is not None:
             count = 1 + len(self._steps) // 2
             added, self._waiting = self._waiting[:count], self._waiting[count:]

@@ -96,3 +96,10 @@ def cheapest(problem, budget, keep_order):
                 runs = tuple(sorted((*capped, index))) if task.max_runs else capped
                 heapq.heappush(queue, (extra + again * task.cost, -(done | 1 << index), left, runs))
     return math.inf
+
+
+def uneven_chain(layers, seed):
+    """A training chain whose sizes and costs differ, which makes its discards a knapsack."""
+    rng, plain = random.Random(seed), training_chain(layers)
+    tasks = [replace(task, cost=rng.randint(10, 99)) for task in plain.tasks]
+    return Problem(tasks, [rng.randint(10, 99) for _ in plain.sizes])

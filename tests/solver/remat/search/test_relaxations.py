@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from factfold.solver import Problem, Task, lower_bound, search, simulate
+from factfold.solver import Problem, Task, lower_bound, minimize_peak, search, simulate
 from factfold.solver.limits import Limits
 from factfold.solver.remat.search import backends
 from factfold.solver.remat.search.backends import solve
@@ -68,6 +68,22 @@ def test_no_relaxation_is_above_the_optimum(bound, seed, keep_order):
     rng = random.Random(seed)
     dependences, budget, optimum = tight_case(rng, keep_order)
     assert bound(dependences, budget, rng) <= optimum
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keep_order", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_no_bound_is_above_what_annealing_finds_in_a_wider_graph(seed, keep_order):
+    rng = random.Random(seed)
+    reads = (rng.sample(range(max(i - 14, 0), i), min(i, rng.randint(1, 3))) for i in range(28))
+    tasks = [Task(rng.randint(1, 30), inputs, [i]) for i, inputs in enumerate(reads)]
+    problem = Problem(tasks, [rng.randint(5, 40) for _ in tasks])
+    options = {"keep_order": keep_order, "work_limit": 500_000, "backend": "none"}
+    lowest = minimize_peak(problem, **options)
+    budget = lowest.peak * 21 // 20
+    found = search(problem, budget, start=lowest.schedule, **options)
+    bound = lower_bound(problem, budget, keep_order=keep_order, work_limit=3_000_000)
+    assert bound.extra <= found.extra
 
 
 def two_branches():

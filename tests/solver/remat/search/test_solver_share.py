@@ -1,0 +1,49 @@
+"""The solver's jobs do real work, in the default method and alone."""
+
+import pytest
+
+from factfold.solver import Problem, Task, search, simulate
+from tests.solver.remat.search.problems import uneven_chain
+
+
+def test_the_default_method_is_better_with_its_solver():
+    problems = [uneven_chain(100, seed) for seed in (0, 1, 2)]
+    whole, bare = (
+        [search(p, simulate(p).peak * 2 // 5, work_limit=10**6, backend=backend) for p in problems]
+        for backend in ("cpsat", "none")
+    )
+    stages = {each.stage for found in whole for each in found.improvements}
+    assert {"neighbourhood", "relaxation"} <= stages
+    assert sum(found.extra for found in whole) < sum(found.extra for found in bare)
+    assert all(found.bound > 0.9 * found.extra for found in whole)
+    assert {each.stage for found in bare for each in found.improvements} == {"greedy", "annealing"}
+
+
+def test_each_improvement_is_better_than_the_last_and_ends_at_the_answer():
+    problem = uneven_chain(30, 0)
+    budget = simulate(problem).peak * 2 // 5
+    found = search(problem, budget, work_limit=100_000)
+    ranks = [(max(each.peak, budget), each.overhead) for each in found.improvements]
+    assert ranks == sorted(set(ranks), reverse=True)
+    assert ranks[-1] == (budget, found.extra / problem.base_cost)
+
+
+@pytest.mark.parametrize("backend", ["z3", "cpsat"])
+def test_the_encoding_alone_improves_on_its_warm_start(backend):
+    problem = uneven_chain(11, 6)
+    budget = simulate(problem).peak * 6 // 10
+    found = search(problem, budget, method="solver", backend=backend, work_limit=10**8)
+    assert found.optimal and found.extra == search(problem, budget).extra
+    assert {each.stage for each in found.improvements} == {"greedy", "encoding"}
+
+
+@pytest.mark.parametrize("backend", ["z3", "cpsat"])
+def test_large_weights_are_exact_to_the_byte(backend):
+    big = 2**40
+    tasks = [Task(big + 1, [], [0]), Task(big, [], [1]), Task(0, after=[0, 1], workspace=big)]
+    tasks += [Task(0, [0], after=[2]), Task(0, [1], after=[2])]
+    problem = Problem(tasks, [big, big - 1])
+    for budget, extra in ((2 * big, big), (2 * big - 1, big + 1), (2 * big - 2, 2 * big + 1)):
+        found = search(problem, budget, keep_order=True, method="solver", backend=backend)
+        assert found.peak <= budget and found.bound <= extra <= found.extra
+        assert found.optimal
