@@ -45,7 +45,7 @@ def shrink(items: Sequence[Item], conflicts: Callable[[list[Item]], bool]) -> li
 def find_conflict(
     problem: Problem, wishes: Sequence[Wish], budget: int, proved: bool, options: SearchOptions
 ) -> Conflict | None:
-    """Explain why ``problem`` has no plan that keeps the wishes; None if it has none anyway.
+    """Explain why ``problem`` has no plan that keeps the wishes; None if none is found anyway.
 
     ``proved`` says whether it is known that there is no such plan.
     """
@@ -83,9 +83,7 @@ def find_conflict(
 
     found = shrink(suspects, conflicts)
     if not found:
-        if proofs[frozenset()] or not proofs[_labels(suspects)]:
-            return None
-        found, all_fit = suspects, False  # The proof needs them, though no plan was found without.
+        return None
     is_proved = any(known and labels <= _labels(found) for labels, known in proofs.items())
     return Conflict(tuple(wish.label for wish in wishes if wish in found), is_proved, all_fit)
 

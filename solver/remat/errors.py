@@ -48,6 +48,10 @@ class GraphBudgetError(BudgetError):
             message += f", or raise the budget to {exact_bytes(self.smallest_peak)}"
         return GraphBudgetError(error, message, self.step, self.values, conflict)
 
+    def blaming_none(self) -> "GraphBudgetError":
+        message = f"{self}. That is with the wishes, but no plan was found without them either"
+        return GraphBudgetError(self.args[0], message, self.step, self.values)
+
     @classmethod
     def naming(
         cls, error: BudgetError, task_names: Sequence[str], buffer_names: Sequence[str]

@@ -150,7 +150,7 @@ class Planner:
             return named
         budget = MOST_BYTES if isinstance(error, NoScheduleError) else error.budget
         conflict = find_conflict(self.unrestricted, self.wishes, budget, error.proved, method)
-        return named if conflict is None else named.blaming(*conflict)
+        return named.blaming_none() if conflict is None else named.blaming(*conflict)
 
     def named(self, error: BudgetError) -> GraphBudgetError:
         return GraphBudgetError.naming(error, self.model.task_names, self.model.buffer_names)

@@ -148,7 +148,7 @@ def test_wishes_that_contradict_each_other_fit_no_budget():
 
 
 def test_no_wish_is_blamed_for_a_budget_that_is_too_small_anyway():
-    with pytest.raises(BudgetError) as caught:
+    with pytest.raises(BudgetError, match="without them either") as caught:
         plan(chain(6), VECTOR, keep=["a1"], work_limit=WORK)
     assert caught.value.proved and caught.value.conflict == ()
 
