@@ -15,3 +15,14 @@ def warn_of_idle_compile(where: str) -> None:
         "operators one by one: remove it",
         stacklevel=2,
     )
+
+
+class ViewError(CaptureError):
+    """A kernel lays its result out otherwise than was traced, so the view ``node`` is impossible."""
+
+    def __init__(self, node: str) -> None:
+        super().__init__(node)
+        self.node = node
+
+    def __str__(self) -> str:
+        return f"the view {self.node!r} does not fit its operand's real layout: add .contiguous()"

@@ -34,7 +34,7 @@ from factfold.ir import (
 from .arguments import Held, shown, target_of
 from .aten import shares_storage, storage_owners
 from .devices import allocated_bytes, check_devices, hardware, kernel_settings
-from .errors import CaptureError
+from .errors import CaptureError, ViewError
 from .measurement_files import (
     MEMORY_FILE,
     TIMES_FILE,
@@ -339,7 +339,10 @@ def _spelled(kind: TensorType) -> object:
 def _view_types(node: Node, types: Types) -> list[TensorType | None]:
     """What a view returns, found on tensors that have layouts only."""
     args, kwargs = with_tensors(node, lambda value: tensor_of(types[value.name].on("meta")))
-    returned = _of_outputs(node, _types_of(target_of(node)(*args, **kwargs)))
+    try:
+        returned = _of_outputs(node, _types_of(target_of(node)(*args, **kwargs)))
+    except RuntimeError as error:
+        raise ViewError(node.name) from error
     return [kind and kind.on(types[node.inputs[0].name].device) for kind in returned]
 
 

@@ -286,6 +286,16 @@ def copy_unfit_gradients(graph: Graph, parameters: Sequence[Value]) -> Graph:
     return _copy_outputs(graph, unfit)
 
 
+def copy_before_view(graph: Graph, name: str) -> Graph:
+    """Give a view its operand in the traced order of axes, whatever the kernel made of it."""
+    view = graph.node(name)
+    kind = packed(tensor_type_of(view.inputs[0]))
+    args = (view.inputs[0], axis_order(kind))
+    copy = _kernel(f"{name}.operand", kernels.copy_in_order, args, kind, view)
+    pair = (copy, replace(view, inputs=copy.outputs))
+    return relinked(graph, (each for n in graph.nodes for each in (pair if n is view else (n,))))
+
+
 def _copy_outputs(graph: Graph, wanted: Mapping[int, TensorType]) -> Graph:
     outputs, following = list(graph.outputs), dict[str, list[Node]]()
     for position, kind in wanted.items():

@@ -175,6 +175,18 @@ def test_a_batch_is_split_unless_batch_norm_needs_it(norm):
 
 
 @slow
+@pytest.mark.parametrize("budget", ["100%", "40%"])
+def test_a_view_of_what_a_kernel_lays_out_otherwise_than_traced(budget):
+    def forward(m, x):
+        return m.head(m.norm(x.transpose(1, 2)).transpose(1, 2) + x).logsumexp(-1).mean()
+
+    model = Formula(forward, norm=nn.BatchNorm1d(8), head=nn.Linear(8, 256))
+    step = tiled(model, budget)
+    assert_trains_alike(step, torch.randn(5, 17, 8))
+    assert any(node.name.endswith(".operand") for node in step.plan.plan.graph.nodes)
+
+
+@slow
 def test_messages_are_passed_a_tile_of_edges_at_a_time():
     def forward(m, x, source, target):
         h = m.lift(x)

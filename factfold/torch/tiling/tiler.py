@@ -10,7 +10,8 @@ from factfold.rewrite import Candidate, Candidates, TileableModel, Tiler, TileRe
 from factfold.solver import BudgetError, GraphBudgetError, MemoryModel
 
 from ..capture import Step
-from ..passes import FORWARD_END
+from ..errors import ViewError
+from ..passes import FORWARD_END, copy_before_view
 from ..report import tensor_labels
 from ..wishes import StepWishes
 from .decompositions import decompose
@@ -45,9 +46,10 @@ def step_in(model: MemoryModel) -> Step:
 
 class _StepTiler(Tiler):
     def __init__(self, step: Step, measure: Measure, wishes: StepWishes) -> None:
-        self._traced, self._measure, self._wishes, self._one = step, measure, wishes, ""
+        self._measure, self._wishes, self._one = measure, wishes, ""
+        self._traced = self._measured(step, ())
         self._result_count = sum(isinstance(result, Value) for result in step.results)
-        super().__init__(StepModel(replace(step, graph=measure(step.graph, ())), self, wishes))
+        super().__init__(StepModel(self._traced, self, wishes))
 
     def prepare(self) -> Graph:
         graph, tangents = decompose(self._traced.source), list(self._traced.tangents.values())
@@ -63,13 +65,11 @@ class _StepTiler(Tiler):
         if self._one:
             (tangent,) = self._traced.tangents.values()
             tiled = start_backward_early(tiled, tiled.outputs[:count], self._one, tangent)
-        step = self._traced.rebuild(tiled)
         extents = ((r.seed.shape[r.dim], tiles * r.least_length) for r, tiles in candidate)
         least = [(extent, tiles) for extent, tiles in extents if known(extent) is None]
-        graph = self._measure(step.graph, [extent >= tiles for extent, tiles in least])
-        return StepModel(
-            replace(step, graph=_without_empty_tiles(graph, least)), self, self._wishes
-        )
+        step = self._measured(self._traced.rebuild(tiled), [size >= low for size, low in least])
+        step = replace(step, graph=_without_empty_tiles(step.graph, least))
+        return StepModel(step, self, self._wishes)
 
     def candidates(self, shape: Mapping[str, int] | None) -> Candidates:
         """What becomes a gradient in place is no reason to tile, and is scaled whole."""
@@ -91,6 +91,17 @@ class _StepTiler(Tiler):
             for names in (model.task_names, model.buffer_names)
         )
         return GraphBudgetError.naming(error, steps, values)
+
+    def _measured(self, step: Step, conditions: Sequence[Term]) -> Step:
+        copied = set[str]()
+        while True:
+            try:
+                return replace(step, graph=self._measure(step.graph, conditions))
+            except ViewError as error:
+                if error.node in copied:
+                    raise
+                copied.add(error.node)
+                step = step.rebuild(copy_before_view(step.source, error.node))
 
 
 def _without_empty_tiles(graph: Graph, least: Sequence[tuple[Term, int]]) -> Graph:
