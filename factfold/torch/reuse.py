@@ -67,6 +67,7 @@ class SchedulePool:
     def choose(self, inputs: Sequence[Any]) -> Choice | None:
         """The choice for a call, or None if no plan of the symbolic step is found to fit."""
         symbols = self._capture.symbol_values(self._capture.sizes(inputs))
+        is_first = not self._untiled.known
         untiled = self._untiled.at(symbols, inputs)
         unplanned = _Run(untiled, untiled.variant.known[0])
         share = min(self._budget / max(unplanned.peak, 1), 1.0)
@@ -78,8 +79,8 @@ class SchedulePool:
             places += (v.at(symbols, inputs) for v in self._tiled if v.applies(symbols))
             best = self._cheapest(run for place in places for run in place.runs())
         if best is None or best.cost > most_cost:
-            # Only the first search makes the whole effort, and a later one if it has to.
-            best = self._cheapest(map(self._improve, places)) if len(shares) > 1 else None
+            # Only the first shape gets the whole effort, and a later one if it has to.
+            best = None if is_first else self._cheapest(map(self._improve, places))
             try:
                 best = best or self._search(untiled, inputs)
             except BudgetError:
