@@ -1,11 +1,14 @@
 """`enable` and `disable`: a budget for a module that stays the same object."""
 
+import warnings
 from functools import cached_property, partial, update_wrapper
+from itertools import islice
 from types import MethodType
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from factfold.ir import UsageError
 
@@ -41,6 +44,7 @@ def enable(module: Module, budget: int | str, **options: Any) -> Module:
     disable(module)
     planned = _PlannedForward(module, vars(module).get("forward"), planner)
     vars(module).update({"forward": planned, _ATTRIBUTE: planned})
+    planned.warn_if_bypassed()
     return module
 
 
@@ -56,6 +60,7 @@ def disable(module: Module) -> Module:
         del vars(module)["forward"]
         if planned.replaced is not None:
             vars(module)["forward"] = planned.replaced
+    planned.stop_watching()
     vars(planned).pop("step", None)
     return module
 
@@ -89,12 +94,31 @@ class _PlannedForward:
             return self.plain(self.module, *args, **kwargs)
         return (self._step_apart() if is_traced else self.step).forward(*args, **kwargs)
 
+    def warn_if_bypassed(self) -> None:
+        """Warn if a gradient arrives before the step is first used."""
+        name = type(self.module).__name__
+
+        def warn(_: torch.Tensor) -> None:
+            warnings.warn(
+                f"{name} is being trained without a call of its own step, so its budget does "
+                "nothing: enable the module that is called",
+                stacklevel=1,
+            )
+
+        trained = (p for p in self.module.parameters() if not is_lazy(p) and p.requires_grad)
+        self._watches = [p.register_post_accumulate_grad_hook(warn) for p in islice(trained, 1)]
+
+    def stop_watching(self) -> None:
+        for handle in vars(self).pop("_watches", ()):
+            handle.remove()
+
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step_apart(self) -> CompiledStep:
         return self.step
 
     @cached_property
     def step(self) -> CompiledStep:
+        self.stop_watching()
         # Made on first use: while this is being copied or unpickled, the module is still empty.
         return CompiledStep(self.module, self.planner, self.plain)
 

@@ -2,6 +2,8 @@
 
 from markupsafe import Markup
 
+from factfold.ir import format_bytes
+
 from ..display.markup import clip, stack
 from ..display.pages import page
 from ..display.plan_pages import plan_page
@@ -11,7 +13,9 @@ from .report import StepPlan
 
 @page.register
 def _step_plan(step: StepPlan) -> Markup:
-    return plan_page(step.plan, step.alive_at_peak, {"extra FLOPs": f"{step.extra_flops:.2%}"})
+    footprint = format_bytes(sum(step.footprint.values()))
+    figures = {"extra FLOPs": f"{step.extra_flops:.2%}", "footprint": footprint}
+    return plan_page(step.plan, step.alive_at_peak, figures)
 
 
 @page.register

@@ -56,6 +56,14 @@ def test_copies_are_enabled_with_their_own_parameters():
     assert step_of(module).plan is None and module.layers[0].weight.grad is None
 
 
+def test_training_that_goes_round_the_enabled_forward_is_warned_of(recwarn):
+    module = enable(mlp(1), "1MiB")
+    with pytest.warns(UserWarning, match="Loss is being trained without a call of its own"):
+        module.layers(batch()).sum().backward()
+    module(batch()).backward()
+    assert not [each for each in recwarn if "being trained" in str(each.message)]
+
+
 def test_a_forward_that_is_wrapped_before_or_after():
     module, x = layers(1), batch()
     inner = module.forward
@@ -75,6 +83,7 @@ def test_assigning_the_forward_of_a_compiled_step_leaves_the_original_alone():
     assert (step(batch()).dtype, module(batch()).dtype) == (torch.bfloat16, torch.float32)
 
 
+@pytest.mark.filterwarnings("ignore:.*its budget does nothing")
 def test_an_outer_budget_covers_the_steps_inside():
     a, b = enable(layers(1), "1kB"), planned(layers(1), "1kB")
     step, x = planned(Formula(lambda m, x: m.b(m.a(x)).sum(), a=a, b=b), "100%"), batch()
