@@ -90,14 +90,18 @@ def miscompilation(verdict: ff.RuleVerdict) -> str | None:
             ]
         )
         for term, values in itertools.islice(failing, _COMPILED_CASES):
-            fused, staged = (run_in_halide(term, values, each) for each in (False, True))
-            if fused != staged:
-                at = ", ".join(f"{name} = {value}" for name, value in values.items())
-                return f"`{ff.compact(term)}` at {at} gives {fused}, not {staged}"
+            staged = run_in_halide(term, values, None, is_staged=True)
+            # Halide orders operands by their kind, so a rule may match only if one is a load.
+            for loaded in (None, *values):
+                if (fused := run_in_halide(term, values, loaded, is_staged=False)) != staged:
+                    at = ", ".join(f"{name} = {value}" for name, value in values.items())
+                    return f"`{ff.compact(term)}` at {at} gives {fused}, not {staged}"
     return None
 
 
-def run_in_halide(term: ff.Term, values: dict[str, int], is_staged: bool) -> int:
+def run_in_halide(
+    term: ff.Term, values: dict[str, int], loaded: str | None, is_staged: bool
+) -> int:
     """If ``is_staged``, each operation has a Func of its own, so that no rule can match."""
     import halide as hl
 
@@ -105,7 +109,9 @@ def run_in_halide(term: ff.Term, values: dict[str, int], is_staged: bool) -> int
 
     index = hl.Var("index")
     parameters = {
-        name: hl.Param(to_expr(variable).type(), name, values[name])
+        name: hl.Buffer(np.array([values[name]], variable.sort.value))[index]
+        if name == loaded
+        else hl.Param(to_expr(variable).type(), name, values[name])
         for name, variable in ff.free_variables(term).items()
     }
 

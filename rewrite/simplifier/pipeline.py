@@ -25,6 +25,7 @@ LARGE = 2_000
 """With more distinct nodes than this, the bottom-up pass does only its cheapest work."""
 
 _EUCLIDEAN, _FLOORED = (Op.DIV, Op.MOD), (Op.FLOOR_DIV, Op.FLOOR_MOD)
+_TRUNCATED = (Op.TRUNC_DIV, Op.TRUNC_MOD)
 _MAX_PASSES = 3
 _SMALLEST_PIECE = 4
 
@@ -55,8 +56,10 @@ class Pipeline:
         self._is_weighted = not costs.is_uniform
         self._has_own_rules = bool(rules)
         weights = tuple(costs.weights.items()) if self._is_weighted else ()
-        self._rules = rulebook_for(rules, sorts, weights, prover.facts.wrapping)
         used = {node.op for node in nodes if node.sort.is_int}
+        kinds = (kind for kind in (_FLOORED, _TRUNCATED) if used.isdisjoint(kind))
+        foreign = frozenset(sum(kinds, ()))
+        self._rules = rulebook_for(rules, sorts, weights, prover.facts.wrapping, foreign)
         floor = used.isdisjoint(_EUCLIDEAN) and not used.isdisjoint(_FLOORED)
         depth = effort.depth if len(nodes) <= LARGE else 0
         self._rewriter = Rewriter(self._rules, costs, prover, depth, floor)

@@ -192,6 +192,9 @@ class Rewriter:
             new = self.rewrite(apply(_SELECT, condition, *arms))
         finally:
             self._is_splitting = False
+        if new.op is _SELECT and new.sort is _BOOL and new.args[0] is condition:
+            turned = apply(_SELECT, self._negated(condition), new.args[2], new.args[1])
+            new = change.new if (change := self._by_rule(turned)) else new
         return self._if_cheaper(term, new)
 
     def _if_cheaper(self, term: Term, new: Term) -> Replacement | None:

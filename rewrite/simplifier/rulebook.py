@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from factfold.ir import Op, Sort, Term, fold
+from factfold.ir import Op, Sort, Term, fold, postorder
 
 from ..rules.index import RuleIndex
 from ..rules.matching import (
@@ -32,12 +32,19 @@ def rulebook_for(
     sorts: frozenset[Sort],
     weights: tuple[tuple[Op, float], ...],
     wrapping: bool,
+    foreign: frozenset[Op],
 ) -> Rulebook:
     """Return the shipped and the extra rules that can match a term made of ``sorts``.
 
-    An operator that has no weight weighs 1.
+    An operator that has no weight weighs 1. Shipped rules about the ``foreign`` kinds of division
+    are left out: they could match another kind, and would bring in a spelling that the term lacks.
     """
-    shipped = (rule for rule in shipped_rules() if not wrapping or holds_when_wrapping(rule))
+    shipped = (
+        rule
+        for rule in shipped_rules()
+        if (not wrapping or holds_when_wrapping(rule))
+        and foreign.isdisjoint(node.op for node in postorder(rule.pattern))
+    )
     instances = (
         instance_of(rule, sort)
         for rule in (*extra, *shipped)

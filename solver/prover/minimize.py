@@ -58,7 +58,7 @@ def _weight(value: Scalar) -> float:
     if isinstance(value, float):
         names = list(map(repr, _PLAIN_FLOATS))
         return names.index(repr(value)) if repr(value) in names else len(names) + len(repr(value))
-    return 2 * abs(value) + (value < 0)
+    return math.log2(1 + 2 * abs(value) + (value < 0))  # One large value reads better than two.
 
 
 def _neighbours(point: Point, sorts: dict[str, Sort]) -> Iterator[Point]:

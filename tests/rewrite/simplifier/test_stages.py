@@ -25,6 +25,11 @@ NORMALIZATION = ff.Effort(polynomials=0, failed_guesses=0, iterations=0)
         ("min(x + 9, y) - min(x, y - 2)", [], "max(min(y - x, 9), 2)"),
         ("!(x < 0 || n <= x)", [], "0 <= x && x < n"),
         ("(uint8)a*200 + ((uint8)b - a*72) + a*128", [], "(uint8)b"),
+        ("min(x, y)*max(y, x)", [], "x*y"),
+        ("max(x/-4 - 3, y/-4)", [], "min(x + 12, y)/-4"),
+        ("trunc_div(trunc_div(x*2, 6), 5)", [], "trunc_div(x, 15)"),
+        ("(x + 3) % 7 == 1", [], "x % 7 == 5"),
+        ("select(x == 3, 2, y) == 4", [], "x != 3 && y == 4"),
         ("int16(uint32(x))", [], "int16(x)"),
         ("int64(i + 3) - int64(i - j)", [], "int64(j) + 3"),
         ("int32(ceil(float64(n)/4.0))", ["0 <= n", "n < 9999"], "(n + 3)/4"),
@@ -82,3 +87,9 @@ def test_work_under_one_facts_is_kept_and_changes_no_result():
 def test_only_the_facts_that_bear_on_a_term_are_sampled():
     facts = [f"v{n}*v{n} == {n * n}" for n in range(3, 16)] + ["0 <= x", "x < y", "y < 5"]
     assert str(ff.simplify("select(x < 2, x/2, x/4) + y", facts)) == "y"
+
+
+def test_no_rule_brings_in_another_kind_of_division():
+    assert str(ff.simplify("x % 15 % 5", "x >= 0")) == "(x % 5)"
+    assert str(ff.simplify("x - x/y*y", "y > 0")) == "(x % y)"
+    assert str(ff.simplify("x//3//5")) == "floor_div(x, 15)"
