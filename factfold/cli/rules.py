@@ -3,11 +3,12 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from signal import SIG_IGN, SIGINT, signal
+from typing import Any
 
 from factfold.ir import UsageError, read_text
 from factfold.rewrite import (
@@ -63,11 +64,12 @@ def _workers(jobs: int) -> Iterator[Executor | None]:
     if jobs == 1:
         yield None
         return
+    others = set(active_children())
     pool = ProcessPoolExecutor(jobs, get_context("spawn"), signal, (SIGINT, SIG_IGN))
     try:
         yield pool
     except BaseException:
-        for worker in list(pool._processes.values()):  # Python 3.14 has terminate_workers.
+        for worker in set(active_children()) - others:  # Waiting for their proofs could take long.
             worker.terminate()
         raise
     finally:
@@ -98,9 +100,11 @@ def _summarize(audit: RuleAudit, results: list[dict[str, object]], as_json: bool
     if len(results) > len(audit):
         counts["error"] = len(results) - len(audit)
     by_type = {str(sort): tally for sort, tally in audit.counts_by_sort.items()}
+    tallies: dict[str, Mapping[Any, int]]
     tallies = {f"{name}: ": tally for name, tally in by_type.items() if len(by_type) > 1}
+    tallies[""] = counts
     lines = [
         f"# {label}{', '.join(f'{count} {status}' for status, count in tally.items() if count)}"
-        for label, tally in [*tallies.items(), ("", counts)]
+        for label, tally in tallies.items()
     ]
     show(as_json, "\n".join(lines), {"results": results, "counts": counts, "types": by_type})

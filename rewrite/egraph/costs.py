@@ -61,15 +61,15 @@ class Costs:
         known = self._known
         if term in known:
             return known[term]
-        stack = [term]
+        stack, weights, functions = [term], self.weights, self.functions
         while stack:
             node = stack[-1]
-            total, complete = self.weight(node), True
+            total, complete = self.weight(node) if functions else weights[node.op], True
             for arg in node.args:
                 if arg in known:
                     total += known[arg]
-                elif not arg.args and not self.functions:
-                    total += self.weights[arg.op]
+                elif not arg.args and not functions:
+                    total += weights[arg.op]
                 else:
                     stack.append(arg)
                     complete = False

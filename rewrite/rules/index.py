@@ -54,7 +54,21 @@ def _may_match(pattern: Term, term: Term) -> bool:
     if pattern.op is term.op and pattern.args[1:] and pattern.args[0] is pattern.args[-1]:
         if not pattern.args[0].args and term.args and term.args[0] is not term.args[-1]:
             return False
-    return _fits(pattern, term, 2)
+    return _fits(pattern, term, 2) and _repeats_fit(pattern, term)
+
+
+def _repeats_fit(pattern: Term, term: Term) -> bool:
+    """A variable that is an operand, and also inside the other one, is the same operator twice."""
+    if len(pattern.args) != 2 or pattern.op is not term.op:
+        return True
+    for place, name in enumerate(pattern.args):
+        other = pattern.args[1 - place]
+        if name.op is _VAR and any(inner is name for inner in other.args):
+            orders = (term.args, term.args[::-1]) if commutes(pattern) else (term.args,)
+            return any(
+                args[place].op in (inner.op for inner in args[1 - place].args) for args in orders
+            )
+    return True
 
 
 def _fits(pattern: Term, term: Term, depth: int) -> bool:

@@ -148,7 +148,7 @@ class Arranger:
 
     def _clamp(self, gap: Sum, width: Sum, k: int, rest: Sum, depth: int) -> Sum:
         capped = apply(Op.MIN, self.arrange(scale(gap, -1), 0), self.sums.write(width))
-        clamp = add(rest, {apply(Op.MAX, capped, 0): k})
+        clamp = add(rest, self.sums.read(apply(Op.MAX, capped, 0)), k)
         return self.sums.read(self.arrange(clamp, depth + 1)) if is_number(rest) else clamp
 
     def _choice(
@@ -186,7 +186,7 @@ class Arranger:
                     outside = add(rest, moved, -k)
                     yield partial(self._quotient, add(n, moved, c), c, k, outside, depth)
         if k < 0:
-            flipped = add({None: c - 1}, n, -1)
+            flipped = shift(scale(n, -1), c - 1)
             yield partial(self._quotient, flipped, c, -k, rest, depth)
             if (amount := amounts[-1]) and amounts[2:]:
                 outside = shift(rest, -amount * k)

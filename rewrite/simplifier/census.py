@@ -2,12 +2,16 @@
 
 from factfold.ir import COMPARISONS, DIVISIONS, INDEX_SORTS, Op, Sort, Term, postorder, unseen
 
-DIVISION, CHOICE, SELECT, PRODUCT, SYMBOLIC_DIVISION, CAST, OTHER = (1 << n for n in range(7))
-"""Bits of a census. ``OTHER`` is whatever else is not a linear sum of indices or a comparison."""
+DIVISION, DIGIT, SYMBOLIC_DIVISION, CHOICE, SELECT, PRODUCT, CAST, OTHER = (
+    1 << n for n in range(8)
+)
+"""Bits of a census. A ``DIGIT`` is any division but a quotient that rounds down. ``OTHER`` is
+whatever else is not a linear sum of indices or a comparison."""
 
 _TWICE = 8
 _ONCE = (1 << _TWICE) - 1
-_KINDS = dict.fromkeys(Op, OTHER) | dict.fromkeys(DIVISIONS, DIVISION)
+_KINDS = dict.fromkeys(Op, OTHER) | dict.fromkeys(DIVISIONS, DIVISION | DIGIT)
+_KINDS |= dict.fromkeys([Op.DIV, Op.FLOOR_DIV], DIVISION)
 _KINDS |= dict.fromkeys([Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL, *COMPARISONS], 0)
 _KINDS |= {Op.MIN: CHOICE, Op.MAX: CHOICE, Op.SELECT: CHOICE | SELECT, Op.CAST: CAST}
 _PLAIN_SORTS = (*INDEX_SORTS, Sort.BOOL)

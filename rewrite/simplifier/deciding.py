@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from factfold.ir import DIVISIONS, Op, Sort, Term, add, apply, cast, const
+from factfold.ir import DIVISIONS, Op, Sort, Term, add, apply, cast, const, has_intrinsic
 from factfold.solver import IncrementalProver
 
 from .arrangement import positive_divisor
@@ -13,6 +13,9 @@ from .sums import REMAINDERS, Sums, shift, without
 _TRUE, _FALSE = const(True), const(False)
 _EQ, _NOT, _MIN, _MAX, _CAST = Op.EQ, Op.NOT, Op.MIN, Op.MAX, Op.CAST  # Enum look-ups are slow.
 _LE, _AND, _OR, _BOOL = Op.LE, Op.AND, Op.OR, Sort.BOOL
+_ORDERED = frozenset({_MIN, _MAX, Op.LT, Op.LE, Op.GT, Op.GE})
+_AT_MOST = (Op.LE, Op.GT)  # These state or deny left <= right, and the others right <= left.
+_WEAK = (Op.LE, Op.GE)
 DECIDABLE = frozenset({_MIN, _MAX, _CAST, Op.VAR, Op.CALL, *DIVISIONS})
 """The operators on integers that may be decided."""
 
@@ -24,10 +27,26 @@ def decide(
     if term.args and term.args[0].sort.is_float and not term.sort.is_float:
         if (exact := prover.without_floats(term)) is not term:
             return Replacement(term, exact, reason="the floats are exact")
+    if term.op in _ORDERED and term.args[0].sort.is_int and not patient and not has_intrinsic(term):
+        return _by_order(term, prover)
     with suppress(OverflowError):
         for new, claim in _outcomes(term, prover, sums, patient):
             if proof := prover.prove(claim, patient=patient):
                 return Replacement(term, new, proof=proof)
+    return None
+
+
+def _by_order(term: Term, prover: IncrementalProver) -> Replacement | None:
+    op, (left, right) = term.op, term.args
+    if op is _MIN or op is _MAX:
+        if found := prover.order(left, right, 0):
+            smaller, larger = (left, right) if found[0] else (right, left)
+            proof = prover.proof(apply(_LE, smaller, larger), found[1])
+            return Replacement(term, smaller if op is _MIN else larger, proof=proof)
+    elif found := prover.order(*((left, right) if op in _AT_MOST else (right, left)), 1):
+        holds = found[0] == (op in _WEAK)
+        proof = prover.proof(term if holds else apply(_NOT, term), found[1])
+        return Replacement(term, _TRUE if holds else _FALSE, proof=proof)
     return None
 
 

@@ -11,7 +11,7 @@ from ..egraph.costs import Costs
 from ..egraph.eclasses import EGraphSnapshot
 from ..egraph.explanations import replace_at
 from ..rules.rule import Rule
-from .census import CHOICE, DIVISION, PRODUCT, SYMBOLIC_DIVISION, may_regroup
+from .census import CHOICE, DIGIT, DIVISION, PRODUCT, SYMBOLIC_DIVISION, may_regroup
 from .deciding import decide
 from .effort import Effort, as_effort
 from .polynomials import equal_forms, polynomial_parts
@@ -103,7 +103,7 @@ class Pipeline:
         return set(filter(is_undefined, postorder(new))) <= set(postorder(old))
 
     def _normalize(self, term: Term) -> Term:
-        for _ in range(_MAX_PASSES):
+        for _ in range(_MAX_PASSES if self._effort.depth or self._has_own_rules else 1):
             nodes = self._nodes if term is self._input else None
             start, term = term, self._rewriter.rewrite(term, self._journal, nodes)
             if term is start or self._costs(term) == self._costs(start):
@@ -173,7 +173,8 @@ class Pipeline:
             return True
         if term.sort is Sort.BOOL:
             return bool(kinds) or premises.mentions(term)
-        return kinds not in (0, CHOICE) and (kinds != DIVISION or premises.mentions(term))
+        is_one_division = kinds & ~DIGIT == DIVISION
+        return premises.mentions(term) if is_one_division else kinds not in (0, CHOICE)
 
     def _shrink(self, term: Term, original: Term) -> Term:
         if not self._effort.failed_guesses or not term.args or self._prover.expired():

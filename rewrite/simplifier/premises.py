@@ -14,9 +14,16 @@ class Premises:
     """Nothing here depends on the order of the calls, so neither does any result."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        self.conditions = conjuncts(terms)
-        self.subterms = frozenset(postorder(*self.conditions))
         self.results: dict[Hashable, Term] = {}
+        self._terms = terms
+
+    @cached_property
+    def conditions(self) -> tuple[Term, ...]:
+        return conjuncts(self._terms)
+
+    @cached_property
+    def _subterms(self) -> frozenset[Term]:
+        return frozenset(postorder(*self.conditions))
 
     def remember(self, question: Hashable, result: Term) -> None:
         if len(self.results) >= _MAX_RESULTS:
@@ -36,7 +43,7 @@ class Premises:
 
     def mentions(self, term: Term) -> bool:
         """Tell whether some fact has a variable of the term."""
-        return any(node.op is Op.VAR and node in self.subterms for node in postorder(term))
+        return any(node.op is Op.VAR and node in self._subterms for node in postorder(term))
 
     def about(self, terms: Sequence[Term]) -> Sequence[Term]:
         """Return the conditions that share a name with the terms, or with another of them."""

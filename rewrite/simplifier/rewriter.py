@@ -27,7 +27,7 @@ from factfold.solver import Writer
 from ..egraph.costs import Costs
 from ..rules.matching import fold_constants
 from .arrangement import Arranger, positive_divisor
-from .census import CAST, DIVISION, SELECT, SYMBOLIC_DIVISION, Census, twice
+from .census import CAST, DIGIT, DIVISION, SELECT, SYMBOLIC_DIVISION, Census, twice
 from .deciding import DECIDABLE, decide
 from .prover_budget import ProverBudget
 from .rulebook import Rulebook
@@ -41,7 +41,7 @@ _NEGATED = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.LE: Op.GT
 _CONST, _SELECT, _NOT, _BOOL = Op.CONST, Op.SELECT, Op.NOT, Sort.BOOL  # Enum look-ups are slow.
 _VAR = Op.VAR
 _JUNCTIONS = (Op.AND, Op.OR)
-_DIGITS = twice(DIVISION) | SYMBOLIC_DIVISION | twice(CAST)
+_DIGITS = twice(DIVISION) | DIGIT
 _DEFERRED_COST = 48  # A sum inside a sum waits for the outer one, unless it costs more than this.
 _DECIDED_COST = 128  # Asking about each node of a deep term would take quadratic time.
 _SMALLEST_DIGITS = 5
@@ -73,7 +73,7 @@ class Rewriter:
     ) -> Term:
         """Return a term that equals ``term``, whose ``nodes`` the caller may have at hand."""
         nodes, costs, prover = nodes or postorder(term), self._costs, self._prover
-        waiting, constrained = _inner_sums(nodes), prover.premises.subterms
+        waiting, solved = _inner_sums(nodes), prover.quick.solved
         is_deep = len(nodes) > _DECIDED_COST
         is_timed = prover.limits.time_limit is not None
         ages = self._ages
@@ -85,7 +85,7 @@ class Rewriter:
                     new = rebuild(node, [done[arg] for arg in node.args])
                     break
             done[node] = new
-            if not node.args and (node.op is _CONST or node not in constrained):
+            if not node.args and node not in solved:
                 ages.setdefault(node, len(ages))
                 continue
             if is_timed and prover.expired():
@@ -115,7 +115,7 @@ class Rewriter:
         return self._arrangers[sort]
 
     def _improvements(self, term: Term, waits: bool) -> list[Replacement]:
-        changes = []
+        changes: list[Replacement] = []
         for _ in range(_MAX_RULES_A_NODE):
             if not term.args:
                 break
@@ -126,7 +126,7 @@ class Rewriter:
             changes.append(change)
             term = change.new
         for method in () if waits else self._methods:
-            if term.op is not _CONST and (change := method(term)):
+            if term.op is not _CONST and (change := method(term)) is not None:
                 changes.append(change)
                 term = change.new
         return changes
@@ -164,7 +164,8 @@ class Rewriter:
             return None
         if not _SMALLEST_DIGITS <= self._costs(term) <= _DECIDED_COST:
             return None
-        if not self.census(term) & _DIGITS:
+        kinds = self.census(term)
+        if not kinds & (SYMBOLIC_DIVISION | twice(CAST)) and kinds & _DIGITS != _DIGITS:
             return None
         arranger = self._arranger(term.sort)
         writer = Writer(term.sort, arranger.sums.write, self._costs, *arranger.divisions)
@@ -214,7 +215,7 @@ class Rewriter:
         price = self._costs(term)
         gain = price - self._costs(new)
         # A tie is worth its proof only in a small term, where one spelling helps later matches.
-        if gain < 0 or (gain == 0 and price > _DEFERRED_COST):
+        if gain < 0 or (gain == 0 and (price > _DEFERRED_COST or not self._depth)):
             return None
         prover = self._prover
         proof = prover.identical(term, new, is_small=price <= _DECIDED_COST, with_z3=gain > 0)
@@ -287,7 +288,8 @@ def _is_plain(term: Term) -> bool:
 
 def _inner_sums(nodes: list[Term]) -> set[Term]:
     """Return the sums and products whose one use is in another."""
-    inner, elsewhere = set(), set()
+    inner: set[Term] = set()
+    elsewhere: set[Term] = set()
     for node in nodes:
         for arg in node.args:
             if arg.op in _RING:

@@ -1,6 +1,6 @@
 """The comparisons from which guards are built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations, islice, permutations, product
 
@@ -25,6 +25,7 @@ from .examples import Arithmetic, Rows, length
 
 _TESTS = (Op.EQ, Op.NE, Op.GT, Op.LT, Op.GE, Op.LE)
 _BITWISE = {Op.BIT_AND, Op.BIT_OR, Op.BIT_XOR, Op.BIT_NOT}
+_SCALING = {Op.MUL, Op.SHL, Op.SHR, Op.CAST, *DIVISIONS, *_BITWISE}
 _MOST_PAIRS = 5_000
 _LARGEST_SUBTERM = 5
 _CHUNK = 256
@@ -41,9 +42,10 @@ class Conditions:
     def __init__(
         self, pattern: Term, result: Term, names: Sequence[Term], sorts: Sequence[Sort]
     ) -> None:
-        self._pairs = list(
-            islice(_typed(_pairs(pattern, result, names, sorts), sorts), _MOST_PAIRS)
-        )
+        pairs = _typed(_pairs(pattern, result, names, sorts), sorts)
+        if not _has_any(_SCALING, pattern, result):  # A division would fit only by chance.
+            pairs = (pair for pair in pairs if not _has_any(DIVISIONS, *pair))
+        self._pairs = list(islice(pairs, _MOST_PAIRS))
         place = {side: None for pair in self._pairs for side in pair}
         self._sides = list(place)
         number = {side: index for index, side in enumerate(self._sides)}
@@ -83,6 +85,10 @@ class Conditions:
             tests = np.stack([eq, eq ^ every, gt, lt, gt | eq, lt | eq], axis=1)
             packed[start : start + _CHUNK, :, : len(every)] = tests
         return np.ascontiguousarray(packed.view(np.uint64).reshape(len(self.prices), -1).T)
+
+
+def _has_any(operators: Container[Op], *terms: Term) -> bool:
+    return any(node.op in operators for node in postorder(*terms))
 
 
 def _price(side: Term) -> float:
@@ -145,7 +151,7 @@ def _pairs(
         if (node.op in COMPARISONS or node.op in (Op.MIN, Op.MAX)) and usable >= set(node.args):
             yield from _offsets(*node.args)
     for part in (part for part in parts if part.sort is not Sort.BOOL):
-        yield from ((part, other) for other in (0, *numbers))
+        yield from ((part, other) for other in (const(0, part.sort), *numbers))
     for sort in dict.fromkeys(name.sort for name in numbers):
         alike = [name for name in numbers if name.sort is sort]
         if sort.is_int and any(node.op in _BITWISE for node in nodes):

@@ -176,7 +176,7 @@ class Enumeration:
         return bool(is_tight) and all(node.op is not Op.CONST for node in postorder(pattern.term))
 
 
-_BINARY = [(_INT, _INT)]
+_BINARY: list[tuple[Sort, ...]] = [(_INT, _INT)]
 
 
 def _signatures(op: Op) -> list[tuple[Sort, ...]]:

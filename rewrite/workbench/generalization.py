@@ -92,7 +92,7 @@ def renamed(example: Example, *, keep_constants: bool) -> Example:
     booleans, constants = chain("pqr", (f"p{n}" for n in count())), (f"c{n}" for n in count())
     names = {}
     for old in free_variables(example.left).values():
-        source = booleans if old.sort is Sort.BOOL else numbers
+        source: Iterator[str] = booleans if old.sort is Sort.BOOL else numbers
         source = constants if keep_constants and is_constant_variable(old) else source
         names[old] = var(next(source), old.sort)
     return example.replaced(names)

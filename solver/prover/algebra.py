@@ -171,6 +171,12 @@ class Algebra:
         sign = 1
         if rest[max(rest)] < 0:  # -x/c is -((x + c - 1)/c).
             sign, rest, offset = -1, scale(rest, -1), divisor - 1 - offset
+        if len(rest) == 1 and not self.known.is_linear(rest):  # No bound can relate 16*p/3 to p/3.
+            ((atom, coefficient),) = rest.items()
+            whole, rest = (
+                add(whole, {atom: sign * (coefficient // divisor)}),
+                {atom: coefficient % divisor},
+            )
         carry, offset = divmod(offset, divisor)
         if offset:
             rest[UNIT] = offset

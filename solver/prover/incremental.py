@@ -19,7 +19,8 @@ from .floats import as_integer
 from .forms import UNIT, Form, is_constant, shift, violated
 from .normal_form import SLACK
 from .readback import Readback, Writer
-from .results import Proof
+from .results import Proof, Tier
+from .scope import REASONS
 
 _MAX_NEW_ATOMS = 160  # Each case that the bounds tier opens copies the atoms.
 _MAX_FORMS = 4_000
@@ -36,7 +37,10 @@ class IncrementalProver:
     def __init__(self, facts: Facts) -> None:
         self._scope = scope_in(facts)
         self._normalizer = self._scope.normalizer()
-        self._most_atoms = len(self._scope.known.atoms) + _MAX_NEW_ATOMS
+        known = self._scope.known
+        self._most_atoms = len(known.atoms) + _MAX_NEW_ATOMS
+        self.solved = {known.leaves[atom] for atom in known.solved if atom in known.leaves}
+        """The variables and calls that the facts fix, or express by others."""
 
     def prove(self, claim: Term, *, patient: bool = True) -> Proof | None:
         """Return a proof, if one is found at once."""
@@ -46,11 +50,22 @@ class IncrementalProver:
         goals = self._goals(lowered)
         if not all(self._shows(goal, patient) for goal in goals):
             return None
-        if any(goals):
-            return Proof(
-                claim, self._scope.terms, "proved", "bounds", "it follows from symbolic bounds"
-            )
-        return Proof(claim, self._scope.terms, "proved", "normal form", "its normal form is true")
+        return self.proof(claim, "bounds" if any(goals) else "normal form")
+
+    def order(self, left: Term, right: Term, margin: int) -> tuple[bool, Tier] | None:
+        """Tell whether ``left <= right``, or else ``left >= right + margin``, if either is shown."""
+        self._make_room()
+        below = add(self._form(right), self._form(left), -1)
+        low, high = self._normalizer.known.stated_span(below)
+        if low >= 0 or high <= -margin:
+            return low >= 0, "normal form"
+        if self._shows(below, False):
+            return True, "bounds"
+        return (False, "bounds") if self._shows(shift(scale(below, -1), -margin), False) else None
+
+    def proof(self, claim: Term, tier: Tier) -> Proof:
+        """Return the record of a claim that has been shown."""
+        return Proof(claim, self._scope.terms, "proved", tier, REASONS[tier])
 
     def value(self, term: Term) -> int | None:
         """Return the term's value, if its normal form is a constant."""
@@ -95,9 +110,11 @@ class IncrementalProver:
 
     def _shows(self, goal: Form, patient: bool) -> bool:
         known = self._normalizer.known
-        if not known.bounds and known.leaves.keys() >= goal.keys() - {UNIT}:
-            return known.span(goal)[0] >= 0  # Independent names reach the ends of their intervals.
-        return shows(known, goal, patient=patient)
+        leaves, bounds = known.leaves, known.bounds
+        for atom, k in goal.items():
+            if atom and (atom not in leaves or (atom if k > 0 else -atom) in bounds):
+                return shows(known, goal, patient=patient)
+        return known.span(goal)[0] >= 0  # Nothing bounds these names but their intervals.
 
     def _make_room(self) -> None:
         normalizer = self._normalizer

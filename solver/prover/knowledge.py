@@ -133,8 +133,8 @@ class Knowledge(Atoms):
         consequences = self._sole_case(form, atom, slope)
         self._tighten(form)
         if len(form) > 1 + (UNIT in form):
-            parts, least = frozenset([p for p in form.items() if p[0]]), -form.get(UNIT, 0)
-            self.floors[parts] = max(least, self.floors.get(parts, least))
+            parts, floor = frozenset([p for p in form.items() if p[0]]), -form.get(UNIT, 0)
+            self.floors[parts] = max(floor, self.floors.get(parts, floor))
         least, most = self.span(slope)
         sign = 1 if least >= 0 else -1 if most <= 0 else 0
         if not sign:

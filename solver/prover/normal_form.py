@@ -50,8 +50,8 @@ class Normalizer(Algebra):
             known.learn(truth := shift(self.read(postorder(fact)), -1))
             return [truth]
         sign, offset = SLACK[op]
-        self.read(postorder(*test.args))
         left, right = test.args[::sign]
+        self.read(postorder(*test.args) if left.args or right.args else test.args)
         slack = shift(add(self.forms[right], self.forms[left], -1), offset)
         if op is Op.EQ:
             known.learn_zero(slack)

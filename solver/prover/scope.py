@@ -50,7 +50,7 @@ from .walk import Walk
 _REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
 _FALSE = const(False)
 _DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
-_REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
+REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
 
 _MAX_SPLITS = 3
 _MAX_ALTERNATIVES = 6
@@ -206,7 +206,7 @@ class Scope:
             return self._ask_z3(claim, query, limits)
         if isinstance(found, Point):
             return Proof(claim, given, "refuted", "sampling", "it is false at this sample", found)
-        return Proof(claim, given, "proved", found, _REASONS[found])
+        return Proof(claim, given, "proved", found, REASONS[found])
 
     def _ask_z3(self, claim: Term, query: Query, limits: Limits) -> Proof:
         if not limits.allowed:

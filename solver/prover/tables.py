@@ -72,7 +72,7 @@ def _fitted(atom: int, values: Array, known: Knowledge, atoms: Mapping[int, Arra
     multiple = known.solved.get(atom, {})
     if (step := content(multiple)) > 1:
         values = values + (multiple.get(UNIT, 0) - values) % step
-        return np.where(values > high, values - step, values)
+        values = np.where(values > high, values - step, values)
     return values
 
 

@@ -149,7 +149,8 @@ class Walk:
             if not pending:
                 break
             form, change = pending.pop()
-            free, size = [], abs(change)
+            free: list[int] = []
+            size = abs(change)
             for atom, coefficient in form.items():
                 if atom not in moved and values[atom] != spans[atom][coefficient * change > 0]:
                     # Favour atoms that need not overshoot.
