@@ -131,9 +131,11 @@ class Pipeline:
 
     def _fill(self, starts: list[int], extents: list[int], arguments: list[Any]) -> list[Any]:
         arrays = [np.empty(extents, sort.value, order="F") for sort in self._sorts]
-        outputs = [_buffer(array) for array in arrays]
-        for output in outputs if any(starts) else ():
-            output.set_min(starts)
+        outputs = [_for_halide(array) for array in arrays]
+        if any(starts):
+            outputs = [hl.Buffer(output) for output in outputs]
+            for output in outputs:
+                output.set_min(starts)
         self._callable(*arguments, *outputs)
         return arrays
 
@@ -153,10 +155,9 @@ def _argument(name: str, sort: Sort, built: Any, values: Mapping[str, Any]) -> A
         raise EvaluationError(
             f"{name} has {array.ndim} dimensions, but is read with {built.dimensions()}"
         )
-    return _buffer(array)
+    return _for_halide(array)
 
 
-def _buffer(array: Any) -> hl.Buffer:
-    # Halide knows only one of NumPy's two codes for uint64.
-    known = array.view(np.ulonglong) if array.dtype == np.uint64 else array
-    return hl.Buffer(known, reverse_axes=False)
+def _for_halide(array: Any) -> Any:
+    """Halide reverses an array's axes, and knows only one of NumPy's two codes for uint64."""
+    return (array.view(np.ulonglong) if array.dtype.char == "L" else array).T

@@ -17,6 +17,7 @@ from factfold.ir import (
     conjuncts,
     is_sympy,
     postorder,
+    ring_region,
     sorts_of,
 )
 from factfold.solver import Facts, with_facts
@@ -29,7 +30,7 @@ from .overflow import OverflowLimit
 from .quotients import Quotients
 
 _DIVISION_COSTS = dict.fromkeys(DIVISIONS, 8)
-_KERNEL_DIVISION = 20  # Any other operation costs 1.
+_KERNEL_DIVISION, _SIGN_CORRECTION = 20, 12  # Any other operation costs 1.
 _INDEXING = {Op.CONST, Op.VAR, *RING_OPS, *DIVISIONS}
 
 
@@ -92,7 +93,13 @@ def _first_written(
 
 
 def _kernel_cost(term: Term) -> int:
-    return _KERNEL_DIVISION * count_divisions(term) + sum(bool(n.args) for n in postorder(term))
+    """A dividend that subtracts costs more: a compiler cannot see its sign, and corrects for it."""
+    nodes = postorder(term)
+    tops = [node.args[0] for node in nodes if node.op in DIVISIONS]
+    signed = sum(any(part.op is Op.SUB for part in ring_region(top)) for top in tops)
+    return (
+        _KERNEL_DIVISION * len(tops) + _SIGN_CORRECTION * signed + sum(bool(n.args) for n in nodes)
+    )
 
 
 def _has_plain_signs(new: Term, old: Term, quotients: Quotients) -> bool:
