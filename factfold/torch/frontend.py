@@ -86,7 +86,7 @@ class Backend:
         guard_global_hooks()
         saved = SavedTrace.of(graph, example_inputs, getattr(self.planner, "files", None))
         try:
-            trace = trace_joint(graph, example_inputs, saved and saved.signature)
+            trace = trace_joint(graph, example_inputs, saved.signature if saved else None)
         except NotImplementedError as error:
             raise CaptureError(
                 f"cannot plan the step ({error}): move that code out of the compiled module"

@@ -54,9 +54,9 @@ def disable(module: Module) -> Module:
         raise UsageError(f"expected a torch.nn.Module, not {type(module).__name__}")
     if _ATTRIBUTE not in vars(module):
         return module
-    planned = vars(module).pop(_ATTRIBUTE)
+    planned: _PlannedForward = vars(module).pop(_ATTRIBUTE)
     planned.planner = None  # A framework may have wrapped it since, and will go on calling it.
-    if planned is vars(module).get("forward"):
+    if vars(module).get("forward") is planned:
         del vars(module)["forward"]
         if planned.replaced is not None:
             vars(module)["forward"] = planned.replaced
@@ -106,7 +106,7 @@ class _PlannedForward:
             )
 
         trained = (p for p in self.module.parameters() if not is_lazy(p) and p.requires_grad)
-        self._watches = [p.register_post_accumulate_grad_hook(warn) for p in islice(trained, 1)]
+        self._watches = [p.register_post_accumulate_grad_hook(warn) for p in islice(trained, 1)]  # type: ignore[no-untyped-call]
 
     def stop_watching(self) -> None:
         for handle in vars(self).pop("_watches", ()):

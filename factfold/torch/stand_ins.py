@@ -77,7 +77,8 @@ def _family(node: Node) -> str:
 def _limit_mask(mask: torch.Tensor, over: torch.Tensor, available: int) -> None:
     """Let a mask, broadcast over a tensor, select no more elements than are available."""
     own = _compact(mask)
-    repetitions = torch.broadcast_tensors(mask, over)[0].numel() // max(own.numel(), 1)
+    whole = torch.broadcast_shapes(mask.shape, over.shape)  # type: ignore[no-untyped-call]
+    repetitions = prod(whole) // max(own.numel(), 1)
     count = available // max(repetitions, 1)
     own &= torch.arange(own.numel(), device=own.device).view(own.shape) < count
 
