@@ -11,7 +11,7 @@ from factfold.ir import NotFoundError, UsageError, check_seed
 
 from ..limits import Limits, StopReason
 from .and_or import AndOrGraph, Choices
-from .exact import solve
+from .exact import decimal_scale, solve
 from .heuristics import LocalSearch, greedy
 from .landmarks import cuts
 from .problem import ExtractionProblem, is_usable
@@ -26,8 +26,8 @@ _MOST_COOLINGS = 40
 class Extraction:
     """A node for each e-class that the roots need, by their ids, and what those nodes cost.
 
-    No program costs less than ``lower_bound``. ``status`` is ``"optimal"`` if the two agree to
-    nine digits, and else ``"feasible"``.
+    No program costs less than ``lower_bound``. ``status`` is ``"optimal"`` if the two agree, and
+    else ``"feasible"``. Costs that are neither whole nor short decimals count to nine digits.
     """
 
     choices: dict[str, str]
@@ -94,15 +94,11 @@ def extract(
     choices = {classes[eclass]: names[node] for eclass, node in search.best.items()}
     cost = egraph.cost(choices)
     assert search.bound <= cost + _TOLERANCE * search.magnitude, "the lower bound is wrong"
-    if _is_met(search.bound, cost):
+    if search.meets_bound(cost):
         return Extraction(choices, cost, cost, "optimal")
     if reason != "interrupted" and limits.work_left <= 0:
         reason = "work_limit"
     return Extraction(choices, cost, search.bound, reason)
-
-
-def _is_met(bound: float, cost: float) -> bool:
-    return bound >= cost - _TOLERANCE * abs(cost)
 
 
 def _numbered(egraph: ExtractionProblem) -> tuple[list[str], list[str], AndOrGraph]:
@@ -129,6 +125,7 @@ class _Search:
         )
         self.magnitude = abs(self._cost) - self.bound
         self._free: Choices = {}
+        self._scale = decimal_scale([graph.costs[node] for node in graph.nodes])
 
     def run(self) -> None:
         with self._share(0.3) as limits:
@@ -177,8 +174,12 @@ class _Search:
             self.best, self._cost = whole, cost
         return choices
 
+    def meets_bound(self, cost: float) -> bool:
+        """With a scale, the costs of two programs are equal or differ by a whole unit."""
+        return cost - self.bound <= (0.5 / self._scale if self._scale else _TOLERANCE * abs(cost))
+
     def _is_done(self) -> bool:
-        return _is_met(self.bound, self._cost) or not self._limits.has_room()
+        return self.meets_bound(self._cost) or not self._limits.has_room()
 
     @contextmanager
     def _share(self, share: float) -> Iterator[Limits]:

@@ -13,7 +13,8 @@ from ..limits import Limits
 from .and_or import AndOrGraph, Choices
 
 _STEPS_PER_SECOND = 1_000_000
-_MOST_TOTAL = 2.0**46  # Of the scaled costs, so that the solver's floats hold every sum exactly.
+_MOST_WHOLE_TOTAL = 2.0**53  # Floats hold every sum of whole costs below this exactly.
+_MOST_TOTAL = 2.0**46  # Of scaled costs, which leaves room for rounding in the sums before scaling.
 
 
 def solve(
@@ -107,11 +108,20 @@ class _Model:
             self.model.add_bool_or([self.picked[node] for node in cut])
 
 
+def decimal_scale(costs: Sequence[float]) -> int | None:
+    """Return the power of ten that makes all the costs whole, if they are short enough for one."""
+    total, distinct = math.fsum(map(abs, costs)), set(costs)
+    for scale in (10**digits for digits in range(10)):
+        is_short = total * scale < (_MOST_WHOLE_TOTAL if scale == 1 else _MOST_TOTAL)
+        if is_short and all(round(cost * scale) / scale == cost for cost in distinct):
+            return scale
+    return None
+
+
 def _whole_costs(costs: Sequence[float]) -> tuple[float, list[int]]:
     """Return a scale and the scaled costs: exact if they are short decimals, else rounded down."""
-    total = math.fsum(map(abs, costs)) or 1
-    for scale in (10**digits for digits in range(10) if total * 10**digits < _MOST_TOTAL):
-        if all(round(cost * scale) / scale == cost for cost in costs):
-            return scale, [round(cost * scale) for cost in costs]
+    if (scale := decimal_scale(costs)) is not None:
+        return scale, [round(cost * scale) for cost in costs]
+    total = math.fsum(map(abs, costs))
     binary = 2.0 ** min(math.floor(math.log2(_MOST_TOTAL) - math.log2(total)), 1000)
     return binary, [math.floor(cost * binary) for cost in costs]

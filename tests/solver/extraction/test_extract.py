@@ -54,6 +54,14 @@ def test_the_cost_and_the_bound_agree_with_enumeration(seed, costs, work):
     assert best.status == "feasible" or best.cost == pytest.approx(least, rel=1e-9)
 
 
+@pytest.mark.parametrize("large", [10**12, 10**14])
+def test_whole_costs_are_optimal_to_the_last_unit(large):
+    for seed in range(25):
+        egraph = random_egraph(random.Random(seed), 6, 12, [large, large + 1, large + 7, 3, 1])
+        best = ff.extract(egraph)
+        assert best.lower_bound == best.cost == cheapest_by_enumeration(egraph)
+
+
 def test_the_solver_beats_the_greedy_choice_and_a_start_is_never_lost():
     egraph = random_egraph(random.Random(3), 60, 200, [1, 2, 3, 5, 8])
     egraph = ff.ExtractionProblem(egraph.nodes, [f"c{n}" for n in range(40, 60)])
