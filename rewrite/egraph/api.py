@@ -44,7 +44,7 @@ from .costs import Costs, OperatorCosts, functions_in
 from .eclasses import EClasses, EGraphSnapshot, Row, cheapest_rows, label, term_of
 from .egglog_text import AnyRule
 from .explanations import Explanation, Step, replace_at, spine
-from .language import Language
+from .language import Language, SortGuards
 from .saturation import Saturation
 
 NodeCosts = OperatorCosts | Callable[[Term], float] | None
@@ -85,6 +85,7 @@ class EGraph(Displayable):
         ):
             raise UsageError("analyses maps names to Analysis(make, join) objects")
         self._language, self._analyses = language, dict(analyses or {})
+        self._sort_guards = None if language is None else SortGuards(language)
         self._folds, self._saturation = fold_constants, Saturation()
         self._facts = self._read_facts(given)
         read = RuleSet if language is None else language.rules
@@ -265,6 +266,7 @@ class EGraph(Displayable):
         nodes = postorder(*self._roots, *map(inline_lets, self._facts.terms))
         sorts, chosen = {Sort.BOOL, *(node.sort for node in nodes)}, dict[Instance, None]()
         every = [instance_of(rule, sort) for rule in self._rules for sort in claimed_sorts(rule)]
+        every = [*map(self._sort_guards.guarded, every)] if self._sort_guards else every
         while new := [each for each in every if each not in chosen and each.sorts <= sorts]:
             chosen |= dict.fromkeys(new)
             nodes += postorder(*(each.result for each in new))
@@ -290,7 +292,8 @@ class EGraph(Displayable):
     def _known(self, classes: EClasses | None = None) -> Knowledge:
         classes = classes or self._saturation.read()
         if self._knowledge is None or self._knowledge.classes is not classes:
-            self._knowledge = Knowledge(classes, self._facts, self._analyses)
+            built_in = self._sort_guards.analyses if self._sort_guards else {}
+            self._knowledge = Knowledge(classes, self._facts, self._analyses | built_in)
         return self._knowledge
 
     def _read_facts(self, given: Given) -> Facts:

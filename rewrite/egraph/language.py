@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from factfold.ir import (
     TermLike,
     UsageError,
     abbreviate,
+    all_of,
     apply,
     as_term,
     call,
@@ -27,12 +29,16 @@ from factfold.ir import (
     const,
     fold,
     inline_lets,
+    postorder,
     rebuild,
     var,
 )
 
+from ..rules.matching import Instance
 from ..rules.rule import Rule, RuleError, Rules, RuleSet
+from .analyses import Analysis
 
+_SORT_NUMBER = "number of the sort"
 _BUILT_IN = {sort.value: sort for sort in Sort}
 _SYMBOLS = {op.value: op for op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD)}
 _SYMBOLS |= {op.value: op for op in (Op.LT, Op.LE, Op.GT, Op.GE)}
@@ -127,7 +133,7 @@ class Language:
         """Read rules in this language: lines of text, ``Rule``s, or collections of either."""
         return RuleSet(map(self._rule, RuleSet(self._annotated_rules(rules))))
 
-    def annotated(self, text: str) -> str:
+    def _annotated(self, text: str) -> str:
         """Return text in which each declared name says its type, as the parser needs."""
 
         def mark(found: re.Match[str]) -> str:
@@ -166,7 +172,7 @@ class Language:
         return self._call(name, [self._typed(operand) for operand in operands])[0]
 
     def _typed(self, expr: TermLike) -> tuple[Term, str]:
-        term = as_term(self.annotated(expr) if isinstance(expr, str) else expr)
+        term = as_term(self._annotated(expr) if isinstance(expr, str) else expr)
         return fold(inline_lets(term), self._visit)
 
     def _visit(self, node: Term, operands: list[tuple[Term, str]]) -> tuple[Term, str]:
@@ -210,7 +216,7 @@ class Language:
     def _annotated_rules(self, rules: Any) -> Any:
         if isinstance(rules, str):
             parts = (line.partition(":") for line in rules.splitlines())
-            return "\n".join(name + colon + self.annotated(body) for name, colon, body in parts)
+            return "\n".join(name + colon + self._annotated(body) for name, colon, body in parts)
         is_group = isinstance(rules, Iterable) and not isinstance(rules, bytes)
         return [*map(self._annotated_rules, rules)] if is_group else rules
 
@@ -224,6 +230,31 @@ class Language:
             raise RuleError(f"rule {rule.name!r}: {error}") from None
         changed = Rule(rule.name, pattern, result, when=when, sorts=rule.sorts)
         return rule if changed == rule else changed
+
+
+class SortGuards:
+    """Keeps each rule to its own sorts, though ``==`` and ``!=`` are one operator for them all.
+
+    Any other operator in a pattern fixes the sorts of its operands.
+    """
+
+    def __init__(self, language: Language) -> None:
+        self._language = language
+        self._guarded: dict[Instance, Instance] = {}
+        self.analyses = {_SORT_NUMBER: Analysis(self._number)}
+
+    def guarded(self, rule: Instance) -> Instance:
+        """Return the rule with a test of each variable that is compared with another."""
+        if rule not in self._guarded:
+            pairs = (node.args for node in postorder(rule.pattern) if node.op in (Op.EQ, Op.NE))
+            loose = [a for a, b in pairs if a.op is b.op is Op.VAR and a.sort is Sort.INT32]
+            tests = [call(_SORT_NUMBER, a) == self._number(a) for a in loose]
+            self._guarded[rule] = replace(rule, when=all_of([rule.when, *tests])) if tests else rule
+        return self._guarded[rule]
+
+    def _number(self, term: Term, _: object = None) -> int:
+        sort, declared = self._language.sort_of(term), self._language.sorts
+        return declared.index(sort) if sort in declared else -1
 
 
 def _names(names: Iterable[str] | str) -> list[str]:

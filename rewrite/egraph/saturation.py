@@ -196,7 +196,7 @@ class Saturation:
                 self.add(*new)
                 self._answered.add(key)
                 room -= sum(classes.count_missing(each.right) for each in new)
-        return self._reading is None
+        return self._reading is None or bool(limits.stopped())  # A guard may have been cut short.
 
 
 def _bindings(

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -254,3 +255,12 @@ def test_one_wrong_rule_among_many_true_ones_is_refused():
     ff.EGraph(true[:20])
     with pytest.raises(ff.RuleError, match="'wrong' is wrong"):
         ff.EGraph([*true[20:30], "wrong: min(x, 77777) => x if x <= 77778", *true[30:]])
+
+
+def test_a_run_whose_last_guard_ran_out_of_time_is_not_saturated():
+    slow = ff.Analysis(lambda term, operands: time.sleep(0.05))
+    graph = ff.EGraph(trusted="drop: f(x) => x if rank(x) < 4", analyses={"rank": slow})
+    graph.add("f(a)")
+    graph.run(1)
+    graph.add("b")  # So the analysis runs again, and egglog has nothing new to match.
+    assert graph.run(time_limit=0.1) == "time_limit"

@@ -1,5 +1,7 @@
 """Sorts and operators of the user's own."""
 
+import pickle
+
 import pytest
 
 import factfold as ff
@@ -43,6 +45,19 @@ def test_products_do_not_commute_even_beside_the_rules_for_integers(algebra):
     assert extracted(algebra, "A*B - B*A", "commute: x*y => y*x") == "A*B - B*A"
     assert extracted(algebra, "(A*B)*C - A*(B*C)") == "O"
     assert not ff.prove(algebra.parse("A*B == B*A"))
+
+
+def test_a_rule_about_equality_keeps_to_its_sort(algebra):
+    algebra.variables("q", "Vector")
+    graph = ff.EGraph(
+        "subtract: x != y => x - y != 0", trusted="one: p == q => true", language=algebra
+    )
+    for text in ("A*p == q", "A == B", "i == j", "A != B", "i != j"):
+        graph.add(text)
+    graph.run(1)
+    assert graph.equal("A*p == q", "true") and graph.equal("i != j", "i - j != 0")
+    assert [len(graph.members(text)) for text in ("A == B", "i == j", "A != B")] == [1, 1, 1]
+    assert len(pickle.loads(pickle.dumps(graph)).explain("A*p == q").steps) == 1
 
 
 def test_a_guard_is_proved_from_facts_about_any_equal_term(algebra):
