@@ -111,7 +111,9 @@ def _rewritten(rewritten: Rewritten) -> Markup:
         rewritten.changes,
         lambda change: (code(change.node), change.action, clip(change.reason)),
     )
-    return stack(changes or "Nothing changed.", folded("the new graph", _graph(rewritten.graph)))
+    skipped = table(("skipped rule", "why"), [*rewritten.skipped.items()], lambda row: row)
+    graph = folded("the new graph", _graph(rewritten.graph))
+    return stack(changes or "Nothing changed.", skipped, graph)
 
 
 @page.register

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from ..terms import Op, Term, apply, select
 from .elements import (
     Apply,
@@ -102,10 +104,23 @@ def _arithmetic(
     operands = [stretched(site, x) for x in tensors]
     if function not in _COMPARISONS:
         operands = [converted(operand, dtype) for operand in operands]
+        if "int" in dtype:
+            _require_integers(site, function, left, right)
     else:
         scalar_type = operands[0].dtype if "float" in operands[0].dtype else "any"
     before, after = ([] if s is None else [Number(scalar_type, s)] for s in (left, right))
     return Apply(dtype, function, (*before, *operands, *after))
+
+
+def _require_integers(site: Site, function: str, left: Any, right: Any) -> None:
+    """NumPy refuses a scalar that the element type cannot hold, and a negative power."""
+    held = np.iinfo(site.type.dtype)
+    for scalar in (s for s in (left, right) if isinstance(s, Term) and s.sort.is_int):
+        least = 0 if function == "pow" and scalar is right else held.min
+        if scalar.sort.min < least:
+            site.require(scalar >= least)
+        if scalar.sort.max > held.max:
+            site.require(scalar <= held.max)
 
 
 def _where(site: Site, condition: SymbolicTensor, *choices: SymbolicTensor) -> Formula:

@@ -139,10 +139,14 @@ class _Merger:
                 if node.has(Trait.LIBRARY)
                 else ["call"]
             )
+        # A complex product rounds differently with its operands exchanged.
+        commutes = node.has(Trait.COMMUTATIVE) and not any(
+            isinstance(v.type, TensorType) and "complex" in v.dtype for v in node.outputs
+        )
         return (
             node.operator,
             node.device,
-            tuple(sorted(inputs) if node.has(Trait.COMMUTATIVE) else inputs),
+            tuple(sorted(inputs) if commutes else inputs),
             tuple((key, exact_key(node.attributes[key])) for key in stated),
             tuple((self._current(value).name, need) for value, need in node.links),
             tuple(value.type for value in node.outputs),

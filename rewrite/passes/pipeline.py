@@ -21,7 +21,8 @@ from .dce import remove_dead_code
 from .functionalize import remove_mutation
 from .rewritten import Pass, Rewritten
 from .simplify import simplify_graph
-from .tensor_rules.api import Optimizer, as_tensor_rules
+from .tensor_rules.admission import as_tensor_rules
+from .tensor_rules.api import Optimizer
 
 
 def default_passes() -> list[Pass]:
@@ -72,7 +73,7 @@ def optimize(
         is_tidied = passes is None and rewritten.changes
         return rewritten.then(remove_dead_code) if is_tidied else rewritten
 
-    result = result.then(lambda _: finished(optimizer.best()))
+    result = result.then(lambda _: replace(finished(optimizer.best()), skipped=optimizer.skipped()))
     return replace(
         result, specializations=optimizer.specializations(finished) if specialize else None
     )

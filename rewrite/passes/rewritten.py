@@ -28,13 +28,15 @@ class Rewritten(Displayable):
 
     ``replacements`` names the value that stands for each replaced one. All others kept their names,
     or were removed. ``specializations`` is what ``optimize(..., specialize=True)`` adds: a tree
-    whose ``dispatch(sizes)`` gives the graph for those sizes.
+    whose ``dispatch(sizes)`` gives the graph for those sizes. ``skipped`` says, by name, why
+    ``optimize`` passed over some of your own tensor rules.
     """
 
     graph: Graph
     changes: tuple[Change, ...] = ()
     replacements: Mapping[str, str] = field(default_factory=dict)
     specializations: Branching[Graph] | None = None
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
     def value(self, old: ValueRef) -> Value:
         """The value of the new graph that stands for one of the original."""
@@ -51,16 +53,19 @@ class Rewritten(Displayable):
             raise UsageError(f"the pass {name} returned {later!r}: return a Graph or a Rewritten")
         chained = {old: later.replacements.get(new, new) for old, new in self.replacements.items()}
         replacements = {**later.replacements, **chained}
-        return Rewritten(later.graph, self.changes + later.changes, replacements)
+        changes, skipped = self.changes + later.changes, {**self.skipped, **later.skipped}
+        return Rewritten(later.graph, changes, replacements, skipped=skipped)
 
     def __repr__(self) -> str:
         counts = Counter(change.action for change in self.changes)
         summary = ", ".join(f"{count} {action}" for action, count in counts.items())
-        return f"<Rewritten {self.graph.name}: {summary or 'unchanged'}>"
+        skipped = f"; skipped {', '.join(self.skipped)}" if self.skipped else ""
+        return f"<Rewritten {self.graph.name}: {summary or 'unchanged'}{skipped}>"
 
     def __str__(self) -> str:
         shown = self.changes[:_SHOWN_CHANGES]
         lines = [f"{node} {action}: {reason}" for action, node, reason in shown]
         if len(self.changes) > len(shown):
             lines.append(f"... and {len(self.changes) - len(shown)} more")
+        lines += [f"the rule {name} was skipped: {why}" for name, why in self.skipped.items()]
         return "\n".join(lines) or "nothing changed"

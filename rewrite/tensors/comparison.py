@@ -73,7 +73,10 @@ class Comparison:
             return False
         if a.binders:
             return self._same_reduction(a, b, context)
-        orders = [b.operands, b.operands[::-1]] if a.function in _COMMUTATIVE else [b.operands]
+        # A complex product fuses a multiplication with an addition, so its operands' order shows.
+        is_fused = a.function == "mul" and "complex" in a.dtype and not self.real_algebra
+        commutes = a.function in _COMMUTATIVE and not is_fused
+        orders = [b.operands, b.operands[::-1]] if commutes else [b.operands]
         return any(
             all(
                 x.dtype == y.dtype and self.equal(x, y, context)

@@ -39,6 +39,7 @@ Cuts: TypeAlias = Mapping[tuple[str, int], Iterable[Term]]
 
 _MOST_MONOMIALS = 256
 _MOST_POWER = 8
+_NOT_FINITE = ("inf", "-inf", "nan")
 _SCALAR_FUNCTIONS = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.DIV: "div"}
 
 
@@ -213,7 +214,7 @@ class Normalizer:
         if not isinstance(value, Term):
             if self.is_ring(dtype) and is_exact and math.isfinite(value):
                 return Form.constant(dtype, value)
-            return Form.of(Atom("number", dtype, repr(value)))
+            return Form.of(Atom("number", dtype, str(value)))
         if self.is_ring(dtype) and value.sort is Sort.INT64:
             rows = (
                 (Fraction(k), tuple(Atom("number", dtype, terms=(t,)) for t in factors))
@@ -229,8 +230,7 @@ class Normalizer:
         return Form.of(Atom("number", dtype, terms=(value,)))
 
     def _apply(self, dtype: str, function: str, forms: list[Form]) -> Form:
-        is_finite = not any(a.function == "number" and a.label for f in forms for a in f.atoms())
-        if self.is_ring(dtype) and is_finite:
+        if self.is_ring(dtype) and ("int" in dtype or all(map(_is_finite, forms))):
             match function, forms:
                 case "add", [a, b]:
                     return a + b
@@ -326,6 +326,11 @@ class Normalizer:
         is_ring_sum = is_sum and self.is_ring(formula.dtype)
         joint = "add" if is_ring_sum else "maximum" if formula.function == "max" else "then"
         return self._apply(formula.dtype, joint, parts)
+
+
+def _is_finite(form: Form) -> bool:
+    """Whether it holds no infinity or NaN, which obey no law of the real numbers."""
+    return not any(a.function == "number" and a.label in _NOT_FINITE for a in form.walk())
 
 
 def _place(variable: Term, digits: list[Term]) -> int | None:

@@ -6,11 +6,11 @@ A rule that pays off in either direction, depending on the sizes, is listed both
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, wraps
 from itertools import combinations, permutations, product
 from typing import Any
 
-from factfold.ir import Size, Value, as_size, total, var
+from factfold.ir import Given, Size, Value, as_size, total, var
 
 from .rule import Shapes, Side, TensorRule
 
@@ -60,6 +60,10 @@ def _box(x: Value, stem: str = "") -> Value:
     """Take any range, with step 1, along every axis."""
     ends = ((as_size(f"{stem}start{a}"), f"{stem}length{a}") for a in range(len(x.shape)))
     return x[tuple(slice(start, total([start, length])) for start, length in ends)]
+
+
+def _in_any_variant(side: Side) -> Side:
+    return wraps(side)(lambda *tensors, **_: side(*tensors))
 
 
 def _family(
@@ -336,12 +340,10 @@ def _pointwise() -> Iterator[TensorRule]:
         "factor-scale": (lambda a, b: a * _c + b * _c, lambda a, b: (a + b) * _c),
     }
 
-    def at_any_rank(side: Side) -> Side:
-        return lambda *tensors, rank: side(*tensors)
-
+    ranks = [*_BY_RANK, {"rank": 0}]
     for table, shapes in ((unary, _one), (binary, _two)):
         for name, sides in table.items():
-            yield _family(name, at_any_rank(sides[0]), at_any_rank(sides[1]), shapes, _BY_RANK)
+            yield _family(name, _in_any_variant(sides[0]), _in_any_variant(sides[1]), shapes, ranks)
     yield _family(
         "factor-mul",
         lambda a, b, c, rank: a * b + a * c,
@@ -400,12 +402,11 @@ def _reductions() -> Iterator[TensorRule]:
         _one,
         _BY_AXIS,
     )
-    yield _family(
+    yield TensorRule(
         "sum-all-as-steps",
         lambda a, b: (a @ b).sum(),
         lambda a, b: a.sum(0) @ b.sum(1),
-        lambda: [["m", "k"], ["k", "n"]],
-        [{}],
+        [["m", "k"], ["k", "n"]],
     )
     for name in ("sum", "mean"):
         yield from _reduced_products(name)
@@ -434,23 +435,21 @@ def _reduced_products(name: str) -> Iterator[TensorRule]:
 
 
 def _products() -> Iterator[TensorRule]:
-    # The first operand is a batch of matrices or a vector. The others share the batch, or do not.
-    def kinds(*rows: tuple[str, ...]) -> tuple[Callable[..., Shapes], Variants]:
-        return (
-            lambda shapes: [shape.split() for shape in shapes],
-            [{"shapes": row} for row in rows],
-        )
-
-    def plain(side: Side) -> Side:
-        def traced(*tensors: Value, shapes: Any) -> Any:
-            return side(*tensors)
-
-        traced.__wrapped__ = side  # type: ignore[attr-defined]
-        return traced
-
-    def rules(names: str, left: Side, right: Side, *rows: tuple[str, ...]) -> Iterator[TensorRule]:
-        for name, sides in zip(names.split(), ((left, right), (right, left)), strict=False):
-            yield _family(name, plain(sides[0]), plain(sides[1]), *kinds(*rows))
+    def rules(
+        names: str, left: Side, right: Side, *rows: Sequence[str], when: Given = ()
+    ) -> Iterator[TensorRule]:
+        """Each row has the operands' shapes in one variant. A second name is the reverse rule's."""
+        for name, (pattern, result) in zip(
+            names.split(), ((left, right), (right, left)), strict=False
+        ):
+            yield TensorRule(
+                name,
+                _in_any_variant(pattern),
+                _in_any_variant(result),
+                lambda row: [shape.split() for shape in row],
+                when=when,
+                variants=[{"row": row} for row in rows],
+            )
 
     pairs = ("... m k", "k n"), ("n0 m k", "n0 k n"), ("n0 n1 m k", "n0 n1 k n")
     vectors = ("k", "k n"), ("m k", "k")
@@ -462,6 +461,9 @@ def _products() -> Iterator[TensorRule]:
         ("... m k", "... k l", "... l n"),
         ("... m k", "... k l", "l n"),
         ("m k", "k l", "... l n"),
+        ("m k", "... k l", "l n"),
+        ("m k", "... k l", "... l n"),
+        ("... m k", "k l", "... l n"),
         ("... m k", "k l", "l"),
         ("k", "k l", "l n"),
         ("k", "k l", "l"),
@@ -478,6 +480,7 @@ def _products() -> Iterator[TensorRule]:
             lambda a, b, c, f=combine: f(a, b) @ c,
             lambda a, b, c, f=combine: f(a @ c, b @ c),
             *((first, first, second) for first, second in (*pairs, *vectors)),
+            ("... m k", "k", "k n"),
         )
     yield from rules(
         "transpose-into-matmul transpose-out-of-matmul",
@@ -503,6 +506,23 @@ def _products() -> Iterator[TensorRule]:
         lambda a, b: (a @ b) * _c,
         *pairs,
     )
+    # An empty product is 0 whatever its operand was divided by.
+    yield from rules(
+        "divide-out-of-first divide-into-first",
+        lambda a, b: (a / _c) @ b,
+        lambda a, b: (a @ b) / _c,
+        *pairs,
+        when=_c != 0,
+    )
+    yield from rules(
+        "divide-out-of-second divide-into-second",
+        lambda a, b: a @ (b / _c),
+        lambda a, b: (a @ b) / _c,
+        *pairs,
+        when=_c != 0,
+    )
+    yield from rules("neg-out-of-first", lambda a, b: -a @ b, lambda a, b: -(a @ b), *pairs)
+    yield from rules("neg-out-of-second", lambda a, b: a @ -b, lambda a, b: -(a @ b), *pairs)
     yield from rules(
         "merge-shared-first split-shared-first",
         lambda a, b, c: _concat(a @ b, a @ c, axis=-1),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from factfold.ir import (
@@ -18,6 +18,7 @@ from factfold.ir import (
     Term,
     Trait,
     Value,
+    as_size,
     define,
     index_variable,
     known,
@@ -28,18 +29,16 @@ from factfold.ir import (
     substitute,
 )
 from factfold.ir import elements as formulas
-from factfold.solver import Limits, Status, Verdict
+from factfold.solver import Facts, Limits, Status, Verdict
 
 from .comparison import Comparison
 from .indices import Context, GiveUp, linear_in, variables_in
+from .kernels import depends_on_order, depends_on_sharing
 from .normal_form import Cuts, Form, HasDigits, Normalizer, Undecided
 from .rule import ANY_POINTWISE, TensorInstance, TensorRule
 
 _WORK = 50_000
 _MOST_CASES = 200
-_ACCUMULATING = ("matmul", "sum", "mean", "max", "softmax", "batch_norm")
-_PARTIAL = ("div", "log", "sqrt", "pow", "mean", "mod", "floor_div")
-_GATHERS = {"take": 1, "one_hot": 0}  # The operand that holds the positions.
 
 _proved: WeakKeyDictionary[TensorInstance, dict[bool, bool]] = WeakKeyDictionary()
 
@@ -78,7 +77,7 @@ def verify_tensor_rule(
     rule: TensorRule, real_algebra: bool = False, time_limit: float | None = None
 ) -> TensorProof:
     """Return the first refutation of an instance, else the first unknown, else the proof."""
-    from .refutation import refute
+    from .refutation import is_partial, refute
 
     unknown = None
     for instance in rule.instances():
@@ -86,7 +85,9 @@ def verify_tensor_rule(
         limits = Limits.start(time_limit, _WORK)
         attempt = _Attempt(instance, real_algebra, limits)
         obstacle = attempt.obstacle()
-        if obstacle is None and not (real_algebra and _is_partial(instance.result)):
+        if obstacle and real_algebra and is_proved(instance, False):
+            continue
+        if obstacle is None and not (real_algebra and any(map(is_partial, instance.result.nodes))):
             continue
         found = refute(instance, real_algebra, limits, attempt.doubts, only_undefined=not obstacle)
         if obstacle and not real_algebra and is_proved(instance, True):
@@ -98,8 +99,14 @@ def verify_tensor_rule(
             unknown = TensorProof(rule, "unknown", obstacle, instance)
     if unknown is not None:
         return unknown
+    if all(Facts(instance.domain).contradictory for instance in rule.instances()):
+        return TensorProof(
+            rule, "proved", "no sizes fit its guard and pattern, so it claims nothing"
+        )
     equal = "equal as real numbers" if real_algebra else "equal bit for bit"
-    return TensorProof(rule, "proved", f"every element is {equal}, at all sizes")
+    nodes = (node for instance in rule.instances() for node in instance.result.nodes)
+    where = ", wherever both are defined" if real_algebra and any(map(is_partial, nodes)) else ""
+    return TensorProof(rule, "proved", f"every element is {equal}, at all sizes{where}")
 
 
 def is_proved(instance: TensorInstance, real_algebra: bool) -> bool:
@@ -109,15 +116,6 @@ def is_proved(instance: TensorInstance, real_algebra: bool) -> bool:
         attempt = _Attempt(instance, real_algebra, Limits.start(None, _WORK))
         answers[real_algebra] = attempt.obstacle() is None
     return answers[real_algebra]
-
-
-def depends_on_order(name: str, dtype: str) -> bool:
-    """Whether an operator's bits depend on the order in which its kernel combines elements."""
-    return name in _ACCUMULATING and ("float" in dtype or "complex" in dtype)
-
-
-def _is_partial(graph: Graph) -> bool:
-    return any(node.operator.name in _PARTIAL for node in graph.nodes)
 
 
 class _Attempt:
@@ -134,8 +132,8 @@ class _Attempt:
             for node in self._instance.result.nodes:
                 for condition in size_conditions(node):
                     self._require(condition, f"{node.operator.name} in the result needs")
-                if node.operator.name in _GATHERS and not self._is_gathered_by_pattern(node):
-                    raise GiveUp(f"{node.operator.name} in the result may meet a bad position")
+                if not self._refuses_only_with_pattern(node):
+                    raise GiveUp(f"{node.operator.name} in the result may refuse an element")
             for left, right in zip(*map(self._outputs, sides), strict=True):
                 self._compare(left, right)
         except GiveUp as reason:
@@ -150,41 +148,38 @@ class _Attempt:
             self.doubts.append((*self._context.conditions, ~claim))
             raise GiveUp(f"{need} {size_label(claim)}, which is not proved")
 
-    def _is_gathered_by_pattern(self, node: Node) -> bool:
-        """Whether the pattern checks the same positions, or more, against the same extent."""
-
-        def checked(graph: Graph, gather: Node) -> Iterator[tuple[Term, str]]:
-            is_take = gather.operator.name == "take"
-            extent = gather.inputs[0].shape[0] if is_take else gather.outputs[0].shape[-1]
-            value = gather.inputs[_GATHERS[gather.operator.name]]
-            yield extent, _spelled(graph, value)
-            while graph.producer(value).has(Trait.VIEW):
-                value = graph.producer(value).inputs[0]
-                yield extent, _spelled(graph, value)
-
-        pattern = self._instance.pattern
-        valid = [next(checked(pattern, n)) for n in pattern.nodes if n.operator.name in _GATHERS]
+    def _refuses_only_with_pattern(self, node: Node) -> bool:
+        """Whether the pattern checks the elements that the node does, or more, in the same way."""
+        if (own := _range_check(node)) is None:
+            return True
+        pattern, result = self._instance.pattern, self._instance.result
+        wholes = {_spelled(result, value) for value in _with_viewed(result, own.operand)}
         return any(
-            positions == theirs and self._context.same(extent, bound)
-            for extent, positions in checked(self._instance.result, node)
-            for bound, theirs in valid
+            check.operator == own.operator
+            and _spelled(pattern, check.operand) in wholes
+            and self._context.same(check.bound, own.bound)
+            for check in filter(None, map(_range_check, pattern.nodes))
         )
 
     def _outputs(self, graph: Graph) -> list[SymbolicTensor]:
         tensors: dict[str, SymbolicTensor] = {}
         for node in graph.nodes:
             operands = [tensors[value.name] for value in node.inputs]
-            dtype = node.outputs[0].dtype
-            is_opaque = not self._real_algebra and depends_on_order(node.operator.name, dtype)
+            is_opaque = not self._real_algebra and depends_on_order(node)
             results = None if is_opaque else define(node, operands)
             for position, value in enumerate(node.outputs):
                 kind = cast("TensorType", value.type)
-                at = partial(self._unknown_element, node, operands, position)
+                at = partial(self._unknown_element, graph, node, operands, position)
                 tensors[value.name] = results[position] if results else SymbolicTensor(kind, at)
         return [tensors[value.name] for value in graph.outputs]
 
     def _unknown_element(
-        self, node: Node, operands: Sequence[SymbolicTensor], position: int, index: formulas.Index
+        self,
+        graph: Graph,
+        node: Node,
+        operands: Sequence[SymbolicTensor],
+        position: int,
+        index: formulas.Index,
     ) -> formulas.Formula:
         """An element of what has no definition: a function of its operands and their layouts."""
         kind = cast("TensorType", node.outputs[position].type)
@@ -205,6 +200,8 @@ class _Attempt:
         layouts = [(x.type.shape, x.type.strides) for x in operands]
         if any(strides is None for _, strides in layouts) or not self._real_algebra:
             name += repr(layouts)
+        if depends_on_sharing(node):
+            name += _sharing(graph, node)
         place = (formulas.Number("int64", i) for i in index)
         return formulas.Apply(kind.dtype, name, (*wholes, *place))
 
@@ -258,6 +255,41 @@ class _Attempt:
                     if not context.divides or not context.facts.contradictory:
                         return [left, right], context
         raise GiveUp("there are too many cases")
+
+
+class _RangeCheck(NamedTuple):
+    """An operator that fails unless the elements of ``operand`` lie in a range set by ``bound``."""
+
+    operator: str
+    operand: Value
+    bound: Term
+
+
+def _range_check(node: Node) -> _RangeCheck | None:
+    match node.operator.name:
+        case "take":
+            return _RangeCheck("take", node.inputs[1], node.inputs[0].shape[0])
+        case "one_hot":
+            return _RangeCheck("one_hot", node.inputs[0], node.outputs[0].shape[-1])
+        case "pow" if node.outputs[0].dtype.startswith("int") and "right" not in node.attributes:
+            return _RangeCheck("pow", node.inputs[-1], as_size(0))
+    return None
+
+
+def _with_viewed(graph: Graph, value: Value) -> list[Value]:
+    """Return a value, the one that it is a view of, and so on."""
+    chain = [value]
+    while (node := graph.producer(chain[-1])).has(Trait.VIEW):
+        chain.append(node.inputs[0])
+    return chain
+
+
+def _sharing(graph: Graph, node: Node) -> str:
+    """Say when a node's two operands lie in one memory. Two inputs may."""
+    a, b = (_with_viewed(graph, operand)[-1] for operand in node.inputs)
+    if a is b:
+        return "always"
+    return f"as {a.name} and {b.name} do" if {a, b} <= set(graph.inputs) else "never"
 
 
 def _cuts(forms: Iterable[Form], free: set[Term]) -> Cuts:

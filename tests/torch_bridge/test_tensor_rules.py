@@ -122,8 +122,14 @@ def test_exact_rules_keep_every_bit():
     assert torch.equal(fft.to_fx(graph)(x)[0], module(x))
 
 
+def test_the_maximum_of_two_zeros_keeps_its_sign():
+    module, zeros = Calling(lambda a, b: a.maximum(b)[:3] * 2), (torch.zeros(64), -torch.zeros(64))
+    graph = with_rules(fft.import_graph(module, *zeros)).graph
+    assert torch.equal(fft.to_fx(graph)(*zeros)[0].signbit(), module(*zeros).signbit())
+
+
 def test_two_linear_layers_merge_only_over_the_reals():
-    module = nn.Sequential(nn.Linear(64, 512, bias=False), nn.Linear(512, 8, bias=False)).double()
+    module = nn.Sequential(nn.Linear(64, 512), nn.Linear(512, 8)).double()
     x = torch.randn(4, 256, 64, dtype=torch.float64)
     graph = fft.import_graph(module, x)
     assert not with_rules(graph).changes

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from graphlib import CycleError
-from weakref import WeakSet
 
 from factfold.ir import (
     Branching,
@@ -22,15 +21,14 @@ from factfold.ir import (
 )
 from factfold.solver import Facts, Limits
 
-from ...rules.rule import RuleError
 from ...specialization.api import simplify_specializations
 from ...tensors.rule import TensorRule
 from ...tensors.shipped import is_shipped
-from ...tensors.verification import verify_tensor_rule
 from ..rewritten import Change, Rewritten
+from .admission import why_skipped
 from .alternatives import Alternatives
 from .dialects import dialect_of
-from .matching import operators_in, require_usable
+from .matching import operators_in
 from .programs import Program
 from .recipes import Cookbook
 from .saturated import Saturated
@@ -50,24 +48,6 @@ _FEWEST_POINTS, _MOST_POINTS, _ALTERNATIVES_FOR_POINTS = 2, 24, 12_000
 _MOST_SPECIALIZATIONS = 6
 _MOST_TRIALS = 200
 
-_checked: WeakSet[TensorRule] = WeakSet()
-
-
-def as_tensor_rules(rules: TensorRule | Iterable[TensorRule]) -> list[TensorRule]:
-    """Return the rules, or raise ``RuleError`` unless each is proved, if only of real numbers."""
-    listed = list(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
-    for rule in listed:
-        if not isinstance(rule, TensorRule):
-            raise RuleError(f"rules for a graph are TensorRules, not {rule!r}: see tensor_rules()")
-        if rule not in _checked and not is_shipped(rule):
-            for instance in rule.instances():
-                instance.check()
-                require_usable(instance)
-            if not (proof := verify_tensor_rule(rule, True)) and not verify_tensor_rule(rule):
-                raise RuleError(f"rule {rule.name!r} is not proved, but {proof}")
-            _checked.add(rule)
-    return list(dict.fromkeys(listed))
-
 
 class Optimizer:
     """A graph whose segments are saturated, from which programs are extracted."""
@@ -75,9 +55,9 @@ class Optimizer:
     def __init__(
         self, graph: Graph, rules: Sequence[TensorRule], real_algebra: bool, limits: Limits
     ) -> None:
-        self._graph, self._limits = graph, limits
+        self._graph, self._rules = graph, rules
         dialect, self._facts = dialect_of(graph), Facts(global_facts(graph))
-        segments = Segmenter(graph, dialect, operators_in(rules), real_algebra).segments()
+        self._segmenter = Segmenter(graph, dialect, operators_in(rules), real_algebra)
         cookbooks = {node.device: Cookbook(dialect, node.device) for node in graph.walk()}
         self._searches = [
             _Search(
@@ -86,7 +66,7 @@ class Optimizer:
                     cookbooks[segment.nodes[0].device],
                 )
             )
-            for segment in segments
+            for segment in self._segmenter.segments()
             if not limits.stopped()
         ]
         size = sum(len(search.alternatives.listed) for search in self._searches)
@@ -98,6 +78,16 @@ class Optimizer:
     def best(self) -> Rewritten:
         """Return the cheapest graph found that is no dearer at any size."""
         return self._written([search.safe for search in self._searches])
+
+    def skipped(self) -> dict[str, str]:
+        """Return the user's own rules that were passed over somewhere, each with the reason."""
+        unproved: dict[TensorRule, set[str]] = {r: set() for r in self._rules if not is_shipped(r)}
+        for search in self._searches:
+            for rule, dtype in search.alternatives.saturated.unproved:
+                unproved.get(rule, set()).add(dtype)
+        left_alone = self._segmenter.left_alone
+        reasons = {r.name: why_skipped(r, left_alone, dtypes) for r, dtypes in unproved.items()}
+        return {name: reason for name, reason in reasons.items() if reason}
 
     def specializations(self, finish: Callable[[Rewritten], Rewritten]) -> Branching[Graph]:
         """Return a tree with the graph that is cheapest at each sample point, ``best`` last."""

@@ -39,13 +39,12 @@ from factfold.solver import Facts
 from ...egraph.congruence import Equation
 from ...egraph.egglog_text import Query
 from ...rules.matching import Binding
-from ...rules.rule import RuleError
 from ...tensors.indices import canonical
 from ...tensors.rule import ANY_POINTWISE, TensorInstance, TensorRule
+from ...tensors.shipped import is_shipped
 from ...tensors.verification import is_proved
 from .operations import POINTWISE, Encoding, Operation, is_copy, tensor_term
 
-_SAMPLED_INSTANCES = 8
 _GUARD_WORK = 100_000
 
 Ranks = tuple[int, ...]
@@ -70,10 +69,7 @@ def _names(side: Graph) -> set[str]:
 
 
 def applicable(rules: Sequence[TensorRule], present: Iterable[str]) -> list[TensorRule]:
-    """Return the rules whose operators are present, or may come from other rules.
-
-    Tracing every variant of every rule is slow, so a large family is judged by a few.
-    """
+    """Return the rules whose operators are present, or may come from other rules."""
     names, chosen = set(present), dict[TensorRule, None]()
     samples = {rule: _sample(rule) for rule in rules}
     needs = {rule: [_names(each.pattern) for each in samples[rule]] for rule in rules}
@@ -88,26 +84,15 @@ def operators_in(rules: Iterable[TensorRule]) -> set[str]:
 
 
 def _sample(rule: TensorRule) -> Sequence[TensorInstance]:
-    instances = rule.instances()
-    return instances[:: math.ceil(len(instances) / _SAMPLED_INSTANCES)]
+    """Tracing is slow, and all the instances of a shipped rule have the same operators."""
+    return rule.instances()[:1] if is_shipped(rule) else rule.instances()
 
 
-def require_usable(instance: TensorInstance) -> None:
-    """Raise RuleError if a match of the pattern would not say what the result is."""
-    pattern, result = instance.pattern, instance.result
-    used = {value.name for node in pattern.nodes for value in node.inputs}
-    unused = {value.name for value in pattern.inputs} - used - {v.name for v in pattern.outputs}
-    problems = [
-        *(f"its pattern does not use {name!r}" for name in sorted(unused)),
-        *(f"its pattern does not bind {n!r}" for n in result.symbols if n not in pattern.symbols),
-        *(
-            "it holds a constant tensor; use a scalar or builder.full"
-            for node in (*pattern.nodes, *result.nodes)
-            if node.has(Trait.CONSTANT)
-        ),
-    ]
-    if problems:
-        raise RuleError(f"rule {instance.rule.name!r} cannot be applied: {problems[0]}")
+def unsolved_symbols(instance: TensorInstance) -> set[str]:
+    """Return the symbols whose values do not follow even when the pattern matches itself."""
+    shapes = [value.shape for value in instance.pattern.inputs]
+    pairs = _pairs(instance, shapes, _operations_of(instance))
+    return set() if pairs is None else instance.symbols.keys() - _solved(pairs).keys()
 
 
 def _index(rule: TensorRule) -> dict[Query, dict[Ranks, list[int]]]:
@@ -115,7 +100,7 @@ def _index(rule: TensorRule) -> dict[Query, dict[Ranks, list[int]]]:
     if rule not in _indexes:
         index: dict[Query, dict[Ranks, list[int]]] = {}
         for place, instance in enumerate(rule.instances()):
-            if (query := _query(instance.pattern)) is not None:
+            if (query := query_of(instance.pattern)) is not None:
                 ranks = tuple(len(value.shape) for value in instance.pattern.inputs)
                 index.setdefault(query, {}).setdefault(ranks, []).append(place)
         _indexes[rule] = index
@@ -133,7 +118,7 @@ def _tagged(pattern: Graph) -> list[tuple[Node, int]]:
     return results[::-1]
 
 
-def _query(pattern: Graph) -> Query | None:
+def query_of(pattern: Graph) -> Query | None:
     """The variables are the inputs, and then a tag for each operator."""
     terms = {value.name: var(f"input{n}") for n, value in enumerate(pattern.inputs)}
     variables = list(terms.values())
@@ -156,7 +141,10 @@ _interned = cache(Query)
 
 
 class Matcher:
-    """Applies rules within one e-graph, under the facts about its sizes."""
+    """Applies rules within one e-graph, under the facts about its sizes.
+
+    ``unproved`` has each rule that matched at an element type for which it is not proved.
+    """
 
     def __init__(
         self, rules: Sequence[TensorRule], encoding: Encoding, facts: Facts, real_algebra: bool
@@ -169,6 +157,7 @@ class Matcher:
         self.queries = tuple(self._rules)
         self._rewrites: dict[Hashable, list[_Rewrite]] = {}
         self._truths: dict[Term, bool] = {}
+        self.unproved: set[tuple[TensorRule, str]] = set()
 
     def equations(self, query: Query, binding: Binding) -> Iterator[Equation]:
         encoding, bound = self._encoding, [binding[variable] for variable in query.variables]
@@ -196,24 +185,19 @@ class Matcher:
                 # Sizes are unified first, since tracing the rule at another type is slow.
                 sizes = self._unify(rule.instances()[place], types, operations)
                 instance = rule.instances(dtype)[place]
-                if sizes is not None and self._applies(instance, types, operations, sizes):
-                    if (rewrite := _instantiated(instance, operations, sizes)) is not None:
-                        yield rewrite
+                if sizes is None or not self._applies(instance, types, operations, sizes):
+                    continue
+                if not self._is_proved(instance):
+                    self.unproved.add((rule, dtype))
+                elif (rewrite := _instantiated(instance, operations, sizes)) is not None:
+                    yield rewrite
 
     def _unify(
         self, instance: TensorInstance, types: Sequence[TensorType], operations: Sequence[Operation]
     ) -> dict[str, Term] | None:
         """Return values of the rule's symbols that make its pattern the match."""
-        pairs: list[tuple[Term, Term]] = []
-        for wanted, found in zip(_operations_of(instance), operations, strict=True):
-            if wanted.name != ANY_POINTWISE and not (
-                wanted.head == found.head
-                and wanted.attributes.keys() == found.attributes.keys()
-                and all(_pair(e, found.attributes[k], pairs) for k, e in wanted.attributes.items())
-            ):
-                return None
-        for value, kind in zip(instance.pattern.inputs, types, strict=True):
-            pairs += zip(value.shape, kind.shape, strict=True)
+        if (pairs := _pairs(instance, [kind.shape for kind in types], operations)) is None:
+            return None
         sizes = _solved(pairs)
         if sizes.keys() != instance.symbols.keys():
             return None
@@ -238,10 +222,14 @@ class Matcher:
                         return False
                 elif own.name != found.name:
                     return False
-            is_in_domain = all(self._holds(_at(condition, sizes)) for condition in instance.domain)
-            modes = (True, False) if self._real_algebra else (False,)
-            return is_in_domain and any(is_proved(instance, is_real) for is_real in modes)
-        except FactfoldError:  # The rule cannot be stated at this type, or a size overflows.
+            return all(self._holds(_at(condition, sizes)) for condition in instance.domain)
+        except FactfoldError:  # The pattern cannot be stated at this type, or a size overflows.
+            return False
+
+    def _is_proved(self, instance: TensorInstance) -> bool:
+        try:
+            return (self._real_algebra and is_proved(instance, True)) or is_proved(instance, False)
+        except FactfoldError:  # The result cannot be stated at this type.
             return False
 
     def _same(self, left: Term, right: Term) -> bool:
@@ -267,6 +255,23 @@ def _operations_of(instance: TensorInstance) -> list[Operation]:
     if instance not in _operations:
         _operations[instance] = [Operation.of(*pair) for pair in _uncopied(instance)]
     return _operations[instance]
+
+
+def _pairs(
+    instance: TensorInstance, shapes: Sequence[Sequence[Term]], operations: Sequence[Operation]
+) -> list[tuple[Term, Term]] | None:
+    """Return the pattern's terms, each with the match's that it must equal, if the rest agrees."""
+    pairs: list[tuple[Term, Term]] = []
+    for wanted, found in zip(_operations_of(instance), operations, strict=True):
+        if wanted.name != ANY_POINTWISE and not (
+            wanted.head == found.head
+            and wanted.attributes.keys() == found.attributes.keys()
+            and all(_pair(e, found.attributes[k], pairs) for k, e in wanted.attributes.items())
+        ):
+            return None
+    for value, shape in zip(instance.pattern.inputs, shapes, strict=True):
+        pairs += zip(value.shape, shape, strict=True)
+    return pairs
 
 
 def _pair(wanted: Any, found: Any, pairs: list[tuple[Term, Term]]) -> bool:

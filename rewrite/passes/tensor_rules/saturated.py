@@ -64,6 +64,7 @@ class Saturated:
             queries = self._matcher.queries
             self._saturation.run(queries, self._answer, limits, iterations=_ITERATIONS, nodes=most)
         self.classes: EClasses = self._saturation.read()
+        self.unproved = self._matcher.unproved
 
     def eclass(self, value: Value) -> int:
         return cast("int", self.classes.find(self.terms[value.name]))

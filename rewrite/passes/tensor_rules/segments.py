@@ -24,13 +24,10 @@ from factfold.ir import (
 )
 from factfold.solver import AliasDb
 
+from ...tensors.kernels import SAME_IN_ANY_LAYOUT, depends_on_order, depends_on_sharing
 from ...tensors.rule import is_pure
-from ...tensors.verification import depends_on_order
 from .dialects import Dialect
 from .operations import is_copy
-
-# A library's other kernels round differently on contiguous and on strided operands.
-_ROUNDED_ONE_WAY = {"add", "sub", "mul", "div", "neg", "abs", "relu", "maximum", "minimum"}
 
 
 class Root(NamedTuple):
@@ -74,7 +71,10 @@ def base_of(node: Node, position: int, bases: Sequence[str | None]) -> str | Non
 
 
 class Segmenter:
-    """``mentioned`` has the operators of the rules, which count even without a definition."""
+    """``mentioned`` has the operators of the rules, which count even without a definition.
+
+    ``left_alone`` collects the operators that would be in a segment with ``real_algebra``.
+    """
 
     def __init__(
         self, graph: Graph, dialect: Dialect | None, mentioned: Container[str], real_algebra: bool
@@ -85,6 +85,9 @@ class Segmenter:
         self._outputs = {value.name for value in graph.outputs}
         self._tied = {value.name for pair in graph.extra_dependencies for value in pair}
         self._scalars = {v.name for node in graph.walk() for v in node.outputs if v.is_scalar}
+        factors = (v for node in graph.walk() if depends_on_sharing(node) for v in node.inputs)
+        self._sharing_shows = self._aliases.locations(*() if real_algebra else factors)
+        self.left_alone: set[str] = set()
 
     def segments(self) -> Iterator[Segment]:
         blocks = (block.nodes for node in self._graph.walk() for block in node.blocks)
@@ -117,7 +120,7 @@ class Segmenter:
         if node.operator.opaque or (len(node.outputs) > 1 and not node.has(Trait.VIEW)):
             return False
         if has_definition(node):
-            return self._is_reproducible(node)
+            return not depends_on_order(node) or self._may_change_bits(node)
         return node.has(Trait.POINTWISE) or self._is_mentioned(node)
 
     def _may_rewrite_call(self, node: Node, dialect: Dialect) -> bool:
@@ -127,20 +130,17 @@ class Segmenter:
             is_pointwise = node.has(Trait.POINTWISE) and len(node.outputs) == 1
             return (is_pointwise and self._real_algebra) or self._is_mentioned(node)
         self._definitions[node.name] = definition
-        return self._real_algebra or all(
-            self._is_reproducible(inner)
-            and (not inner.has(Trait.POINTWISE) or inner.operator.name in _ROUNDED_ONE_WAY)
-            for inner in definition.nodes
-            if not is_copy(inner)
-        )
-
-    def _is_reproducible(self, node: Node) -> bool:
-        """Whether another layout of its operands leaves its result as good as it was."""
-        return self._real_algebra or not depends_on_order(node.operator.name, node.outputs[0].dtype)
+        return all(map(self._may_change_bits, filter(_varies_in_library, definition.nodes)))
 
     def _is_mentioned(self, node: Node) -> bool:
         is_fresh = len(node.outputs) == 1 and node.annotation.is_fresh(0)
-        return self._real_algebra and is_fresh and node.operator.name in self._mentioned
+        return is_fresh and node.operator.name in self._mentioned and self._may_change_bits(node)
+
+    def _may_change_bits(self, node: Node) -> bool:
+        """Whether a node that may give other bits for operands in other layouts is rewritten."""
+        if not self._real_algebra:
+            self.left_alone.add(node.operator.name)
+        return self._real_algebra
 
     def _stands_alone(self, node: Node) -> bool:
         """Whether only its operands tie it to its place, and its results lie in those or apart."""
@@ -179,11 +179,12 @@ class Segmenter:
             outside = [user for user in users if user.name not in inside]
             if outside or not users or value.name in self._outputs:
                 is_written = self._aliases.has_writers(value)
+                is_factor = not self._sharing_shows.isdisjoint(self._aliases.locations(value))
                 yield Root(
                     value,
                     None if owners[value.name] in owners else owners[value.name],
                     is_written,
-                    is_exposed=is_written or self._aliases.leaves_scope(value),
+                    is_exposed=is_written or is_factor or self._aliases.leaves_scope(value),
                     keeps_place=any(map(_reads_place, outside)),
                     may_be_dense=not is_written and all(map(self._ignores_layout, outside)),
                 )
@@ -195,6 +196,13 @@ class Segmenter:
 
 def _tensors(node: Node) -> tuple[Value, ...]:
     return *node.inputs, *node.outputs
+
+
+def _varies_in_library(node: Node) -> bool:
+    """Whether a library's kernel for a built-in operator may give other bits in another layout."""
+    if node.has(Trait.POINTWISE) and not is_copy(node):
+        return "float" in node.outputs[0].dtype and node.operator.name not in SAME_IN_ANY_LAYOUT
+    return depends_on_order(node)
 
 
 def _reads_place(user: Node) -> bool:

@@ -71,6 +71,10 @@ def test_exact_rules_keep_every_bit(function, shapes, expected):
         (lambda a, b: (2 * a) @ b, [SQUARE, THIN], None),
         (lambda a: a * 3 * 0.5, [SQUARE], "mul"),
         (lambda a, b, c: (a @ b).T @ c, [SQUARE, SQUARE, THIN], None),
+        (lambda q, k, v: (q @ k.T / 8) @ v, [[2, 9, 2]] * 3, "transpose matmul div matmul"),
+        (lambda a, b, c: -(a @ b) @ c, [SQUARE, SQUARE, THIN], "matmul matmul neg"),
+        (lambda a, b, c: a @ b @ c, [[3, 6, 6], SQUARE, [3, 6, 1]], None),
+        (lambda x, w, bias, v: (x @ w + bias) @ v, [[9, 2], [2, 6], [6], THIN], None),
     ],
 )
 def test_real_rules_apply_only_when_allowed(function, shapes, expected):
@@ -185,6 +189,54 @@ def test_a_rule_with_two_results_and_a_guard():
     )
     graphs_ = [graph_of(lambda a, b: (a * b, -a * b), [n], [n]) for n in (4, 5)]
     assert [bool(checked(graph, [rule]).changes) for graph in graphs_] == [False, True]
+
+
+def test_every_variant_of_a_large_family_is_applied():
+    names = ["abs", "exp", "log", "sqrt", "tanh", "sin", "cos", "neg", "relu", "sigmoid"]
+    family = ff.TensorRule(
+        "narrow",
+        lambda a, name: a.builder.apply(name, a)[:"k"],
+        lambda a, name: a.builder.apply(name, a[:"k"]),
+        [["n"]],
+        variants=[{"name": name} for name in names],
+    )
+    result = checked(graph_of(lambda a: a.exp()[:2], [9]), [family])
+    assert operators(result.graph) == "slice exp" and not result.skipped
+
+
+def test_a_product_with_a_copy_of_its_own_transpose_keeps_the_copy():
+    graph = graph_of(lambda a: (a @ a.copy().T, (r := a.relu()) @ r.relu().T), [5, 82])
+    assert "copy" in operators(checked(graph, passes=[]).graph)
+    assert "copy" not in operators(checked(graph, real_algebra=True, passes=[]).graph)
+
+
+def merged(a, b, c):
+    return (a @ cat(b, c, axis=1)).split(2, 1)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "result", "shapes", "real_algebra", "reason"),
+    [
+        (lambda a, b: (a @ b).T.T, lambda a, b: a @ b, [SQUARE] * 2, False, "includes matmul"),
+        (lambda a: a * 2 * 4, lambda a: a * 8 + 0, [SQUARE], False, "not proved for float64"),
+        (lambda a: a.T.T, lambda a: a, [["h*d", 6]], True, "the value of 'd'"),
+        (lambda a: a.copy(), lambda a: a, [SQUARE], True, "nothing to match"),
+        (lambda a, b, c: (a @ b, a @ c), merged, [SQUARE] * 3, True, "depend on 'c'"),
+    ],
+)
+def test_a_proved_rule_that_is_passed_over_is_reported(
+    pattern, result, shapes, real_algebra, reason
+):
+    graph, rule = (
+        graph_of(pattern, *[SQUARE] * len(shapes)),
+        ff.TensorRule("r", pattern, result, shapes),
+    )
+    outcome = checked(graph, [rule], real_algebra)
+    assert reason in outcome.skipped["r"] and "skipped r" in repr(outcome)
+    assert (
+        "r was skipped" in str(outcome)
+        and "skipped rule" in outcome._repr_mimebundle_()["text/html"]
+    )
 
 
 def test_a_registered_pointwise_operator_is_moved_like_a_built_in_one():

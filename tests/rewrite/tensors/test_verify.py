@@ -11,7 +11,7 @@ from factfold.solver import Limits
 M, MM = [["m", "n"]], [["m", "n"]] * 2
 SQUARES, CHAIN = [["n", "n"]] * 2, [["m", "k"], ["k", "l"], ["l", "n"]]
 PRODUCT = [["m", "k"], ["k", "n"]]
-c = ff.var("c", "float64")
+c, i, j = ff.var("c", "float64"), ff.var("i", "int64"), ff.var("j", "int64")
 
 
 def cat(*tensors, axis=0):
@@ -54,6 +54,8 @@ EXACT = {
     ),
     "integers": (lambda a, b, c: (a @ b) @ c, lambda a, b, c: a @ (b @ c), CHAIN, (), "int32"),
     "guarded": (lambda a: a[:"k"], lambda a: a, M, "k == m"),
+    "same power": (lambda a, b: (a**b)[:1], lambda a, b: a[:1] ** b[:1], MM, (), "int32"),
+    "infinite": (lambda a: (a + np.inf).tanh() * 1, lambda a: (a + np.inf).tanh(), M),
     "same product": (lambda a, b: (a @ b).T.T, lambda a, b: a.T.T @ b, PRODUCT),
 }
 REAL = {
@@ -109,14 +111,38 @@ WRONG = {
     "shape": (lambda a: a.sum(0, keepdims=True), lambda a: a.sum(0), M),
     "element type": (lambda a: a.astype("float32"), lambda a: a, M),
     "undefined": (lambda a: a * 0, lambda a: a.log() * 0, M),
+    "undefined far out": (lambda a: a * 0, lambda a: (100 - a).log() * 0, M),
+    "one pole": (lambda a, b: a * b, lambda a, b: a * b + (a / (b - 7) - a / (b - 7)), MM),
+    "scalar too wide": (lambda a: a * i * j, lambda a: a * (i * j), M, (), "int8"),
+    "negative power": (lambda a, b: a * b * 0, lambda a, b: a**b * 0, MM, (), "int32"),
+    "negative scalar power": (lambda a: a * i * 0, lambda a: a**i * 0, M, (), "int32"),
     "wraps": (lambda a: (a * 2) // 2, lambda a: a, M, (), "int8"),
 }
 
 
 @pytest.mark.parametrize("name", EXACT)
 def test_a_rule_that_moves_elements_is_exact(name):
-    proof = ff.verify(rule(*EXACT[name]))
-    assert proof.status == "proved", proof
+    for real_algebra in (False, True):
+        proof = ff.verify(rule(*EXACT[name]), real_algebra=real_algebra)
+        assert proof.status == "proved", proof
+
+
+@pytest.mark.parametrize(
+    ("arguments", "real_algebra"),
+    [
+        ((lambda a: (a + np.inf) * 0, lambda a: a * 0, M), True),
+        ((lambda a: (a + np.inf) - (a + np.inf), lambda a: a * 0, M), True),
+        ((lambda a, b: a * b, lambda a, b: b * a, MM, (), "complex64"), False),
+        ((lambda a: a @ a.copy().T, lambda a: a @ a.T, M), False),
+        ((lambda a, b: a @ b.copy().T, lambda a, b: a @ b.T, MM), False),
+    ],
+)
+def test_what_infinities_or_a_choice_of_kernel_can_break_is_not_proved(arguments, real_algebra):
+    assert not ff.verify(rule(*arguments), real_algebra=real_algebra)
+
+
+def test_a_proof_says_if_the_rule_is_about_no_sizes():
+    assert "claims nothing" in ff.verify(rule(lambda a: a, lambda a: -a, M, "m < 0")).reason
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -160,6 +186,9 @@ def test_there_are_enough_shipped_rules_and_their_ends_are_proved():
 @pytest.mark.parametrize("shipped", ff.tensor_rules(), ids=lambda each: each.name)
 def test_every_instance_of_a_shipped_rule_is_proved_and_survives_sampling(shipped):
     assert ff.verify(shipped, real_algebra=True).status == "proved"
+    for side in ("pattern", "result"):
+        graphs = (getattr(each, side) for each in shipped.instances())
+        assert len({frozenset(node.operator.name for node in g.nodes) for g in graphs}) == 1
     instance = shipped.instances()[len(shipped.instances()) // 2]
     assert refute(instance, not is_proved(instance, False), Limits.start(0.1)) is None
 
