@@ -24,7 +24,7 @@ from .steps import Journal, Replacement
 LARGE = 2_000
 """With more distinct nodes than this, the bottom-up pass does only its cheapest work."""
 
-_EUCLIDEAN, _FLOORED = (Op.DIV, Op.MOD), (Op.FLOOR_DIV, Op.FLOOR_MOD)
+_FLOORED = (Op.FLOOR_DIV, Op.FLOOR_MOD)
 _TRUNCATED = (Op.TRUNC_DIV, Op.TRUNC_MOD)
 _MAX_PASSES = 3
 _SMALLEST_PIECE = 4
@@ -60,9 +60,8 @@ class Pipeline:
         kinds = (kind for kind in (_FLOORED, _TRUNCATED) if used.isdisjoint(kind))
         foreign = frozenset(sum(kinds, ()))
         self._rules = rulebook_for(rules, sorts, weights, prover.facts.wrapping, foreign)
-        floor = used.isdisjoint(_EUCLIDEAN) and not used.isdisjoint(_FLOORED)
         depth = effort.depth if len(nodes) <= LARGE else 0
-        self._rewriter = Rewriter(self._rules, costs, prover, depth, floor)
+        self._rewriter = Rewriter(self._rules, costs, prover, depth, used)
 
     def run(self) -> Term:
         """Return the cheapest term found."""

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Set
 from contextlib import suppress
-from functools import cached_property
 
 from factfold.ir import (
     COMPARISONS,
@@ -32,7 +31,7 @@ from .deciding import DECIDABLE, decide
 from .prover_budget import ProverBudget
 from .rulebook import Rulebook
 from .steps import Journal, Replacement
-from .sums import Sum, Sums, shift
+from .sums import Sum, Sums, fewest_nodes, shift
 
 _RING = frozenset(RING_OPS)
 _ARRANGED = frozenset({*RING_OPS, Op.MIN, Op.MAX, Op.SELECT, *DIVISIONS})
@@ -51,18 +50,20 @@ _MAX_RULES_A_NODE = 16
 class Rewriter:
     """Rewrites terms in time linear in their distinct nodes, and never raises their cost.
 
-    With ``floor``, divisions by positive constants are written as floor divisions.
+    ``used`` are the input's operators on integers. If its divisions are floor divisions, so are
+    those that are written.
     """
 
     def __init__(
-        self, rules: Rulebook, costs: Costs, prover: ProverBudget, depth: int, floor: bool
+        self, rules: Rulebook, costs: Costs, prover: ProverBudget, depth: int, used: Set[Op]
     ) -> None:
         self.census = Census()
         self._rules = rules.reducing
         self._costs = costs
         self._prover = prover
         self._depth = depth
-        self._floor = floor
+        self._floor = used.isdisjoint(_AS_FLOOR) and not used.isdisjoint(_AS_FLOOR.values())
+        self._may_have_digits = Op.CAST in used or not used.isdisjoint(DIVISIONS)
         self._arrangers: dict[Sort, Arranger] = {}
         self._changes: tuple[dict[Term, list[Replacement]], ...] = ({}, {})  # By whether it waits.
         self._ages: dict[Term, int] = {}
@@ -125,17 +126,18 @@ class Rewriter:
                 break
             changes.append(change)
             term = change.new
-        for method in () if waits else self._methods:
+        if waits:
+            return changes
+        methods = [self._by_deciding, self._by_arranging]
+        if self._may_have_digits:
+            methods.insert(1, self._by_digits)
+        if self._depth:
+            methods.append(self._by_cases)
+        for method in methods:
             if term.op is not _CONST and (change := method(term)) is not None:
                 changes.append(change)
                 term = change.new
         return changes
-
-    @cached_property
-    def _methods(self) -> tuple[Callable[[Term], Replacement | None], ...]:
-        if not self._depth:
-            return self._by_deciding, self._by_digits, self._by_arranging
-        return self._by_deciding, self._by_digits, self._by_arranging, self._by_cases
 
     def _by_rule(self, term: Term) -> Replacement | None:
         prover = self._prover
@@ -227,8 +229,11 @@ class Rewriter:
                 term = apply(_AS_FLOOR[term.op], *term.args)
             if _is_plain(term) or (not self._depth and term.op not in _RING):
                 return term
-            arranger = self._arranger(term.sort)
-            return arranger.arrange(arranger.sums.read(term), self._depth)
+            arranger, costs = self._arranger(term.sort), self._costs
+            total = arranger.sums.read(term)
+            if not self._depth and costs.is_uniform and fewest_nodes(total, costs) >= costs(term):
+                return term
+            return arranger.arrange(total, self._depth)
         if term.op in _RING and term.sort.wraps:  # Only the laws of a ring hold here.
             sums = self._arranger(term.sort).sums
             return min(term, sums.write(sums.read(term)), key=self._costs)

@@ -16,6 +16,8 @@ from .prover_budget import ProverBudget
 from .safety import can_fail
 from .steps import Replacement
 
+_TRANSPARENT = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX})
+
 
 class _Site(NamedTuple):
     """One occurrence of a subterm. It matters only where ``conditions`` hold, at ``care``."""
@@ -89,7 +91,7 @@ class Shrinker:
         """Yield guesses from the root down, since a good one high up makes the others needless."""
         guesser = Guesser([*postorder(term), *self._known], self._table, self._costs)
         sites = self._sites(term)
-        found = [guess for site in sites for guess in self._deletions(site)]
+        found = [guess for site in filter(self._may_hide, sites) for guess in self._deletions(site)]
         for site in filter(self._may_have_other_forms, sites):
             price = self._costs(site.term)
             found.sort(key=lambda guess: -guess.gain)
@@ -122,6 +124,15 @@ class Shrinker:
             return True
         is_tied = (node.op in (Op.EQ, Op.NE) for node in postorder(*site.conditions))
         return self._prover.premises.has_equality or any(is_tied)
+
+    def _may_hide(self, site: _Site) -> bool:
+        """A summand goes unnoticed only below a division or a test, or where it is not chosen."""
+        if self._census(site.term) or site.conditions:
+            return True
+        here: _Site | None = site
+        while here is not None and here.term.op in _TRANSPARENT:
+            here = here.parent
+        return here is not None
 
     def _deletions(self, site: _Site) -> Iterator[_Guess]:
         """Put an operand for its operator, and look for the nearest site that does not notice."""

@@ -4,7 +4,7 @@ The prover's normal form gives equal expressions one shape. A sum here keeps eve
 written, because the aim is the cheapest of the many shapes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
 from operator import itemgetter
 from typing import TypeAlias
@@ -41,6 +41,16 @@ def is_number(total: Sum) -> bool:
 def common_factor(total: Sum) -> int:
     """Return the greatest divisor of every coefficient but the constant."""
     return gcd(*without(total, None).values())
+
+
+def fewest_nodes(total: Sum, size: Callable[[Term], float]) -> float:
+    """Return a lower bound on the nodes that writing ``total`` takes."""
+    nodes: float = len(total) - 1
+    factors = {1}
+    for term, k in total.items():
+        nodes += 1 if term is None else size(term)
+        factors.add(1 if term is None else abs(k))
+    return nodes + 2 * (len(factors) - 1)
 
 
 def divide(total: Sum, divisor: int) -> Sum:

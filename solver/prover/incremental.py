@@ -53,7 +53,7 @@ class IncrementalProver:
         return self.proof(claim, "bounds" if any(goals) else "normal form")
 
     def order(self, left: Term, right: Term, margin: int) -> tuple[bool, Tier] | None:
-        """Tell whether ``left <= right``, or else ``left >= right + margin``, if either is shown."""
+        """Show ``left <= right`` (True) or ``left >= right + margin`` (False), or give up."""
         self._make_room()
         below = add(self._form(right), self._form(left), -1)
         low, high = self._normalizer.known.stated_span(below)

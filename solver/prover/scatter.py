@@ -23,9 +23,11 @@ _OPERATORS = {*RING_OPS, *DIVISIONS, *COMPARISONS, _MIN, _MAX, Op.AND, Op.OR, Op
 @cache
 def wide_column(position: int) -> Array:
     """Magnitudes are spread evenly in their logarithm, and grow, so small points come first."""
-    random = Random(position).random
-    sizes = (int(2 ** (random() * _BITS * (row / _POINTS) ** 0.5)) for row in range(_POINTS))
-    return np.array([size * (1 if (roll := random()) < 0.5 else -(roll < 0.85)) for size in sizes])
+    rolls = np.frombuffer(Random(position).randbytes(6 * _POINTS), "<u2").astype(np.int64)
+    digits, length, sign = rolls.reshape(3, _POINTS)
+    reach = np.sqrt(np.arange(_POINTS) / _POINTS) * _BITS
+    sizes = (digits | 1 << 15) >> (15 - (length * reach / (1 << 16)).astype(np.int64))
+    return np.asarray(sizes * np.select([sign % 20 < 10, sign % 20 < 17], [1, -1]))
 
 
 class Scatter:
@@ -52,7 +54,7 @@ class Scatter:
                 else:
                     values[node] = estimate(node, [values[arg] for arg in args])
             elif op is _CONST and (node.sort in INDEX_SORTS or node.sort.bits == 1):
-                values[node] = np.array((node.payload,))
+                values[node] = np.array(node.payload)
             elif op is _VAR and node.sort in INDEX_SORTS:
                 values[node] = wide_column(len(self._variables) % _POSITIONS)
                 self._variables.append(node)
@@ -62,7 +64,7 @@ class Scatter:
     def counterexample(self) -> Point | None:
         """Return the first point at which the evaluator confirms that the claim fails."""
         values, truths = self._values, self._values[self._query.claim]
-        for row in (~truths).nonzero()[0][:_MAX_CONFIRMATIONS].tolist():
+        for row in (~truths).ravel().nonzero()[0][:_MAX_CONFIRMATIONS].tolist():
             point = Point({v.payload: values[v].item(row) for v in self._variables})
             if self._query.is_refuted_by(point):
                 return point
