@@ -23,6 +23,8 @@ _WINNER_STEPS = 600
 _CONST, _VAR, _ADD, _SUB, _MUL, _DIV = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL, Op.DIV
 _MIN, _MAX, _INT32, _INT64 = Op.MIN, Op.MAX, Sort.INT32, Sort.INT64
 _NEGATED = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
+_AND = Op.AND
+REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
 TRUNCATING = (Op.TRUNC_DIV, Op.TRUNC_MOD)
 SLACK = {Op.LT: (1, -1), Op.LE: (1, 0), Op.GT: (-1, -1), Op.GE: (-1, 0), Op.EQ: (1, 0)}
 """``a op b`` holds where ``sign*(b - a) + offset`` is non-negative."""
@@ -118,6 +120,12 @@ class Normalizer(Algebra):
                     if op is _DIV or sum(map(abs, form.values())) < HUGE:
                         forms[node] = form
                         continue
+            elif op is _AND and forms[node.args[0]] == ONE:
+                forms[node] = form = forms[node.args[1]]
+                continue
+            elif op in REFLEXIVE and node.args[0] is node.args[1] and node.args[0].sort.is_int:
+                forms[node] = form = ONE
+                continue
             if node in open_sums:
                 form = self._accumulate(node, open_sums)
             else:

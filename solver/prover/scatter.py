@@ -33,8 +33,9 @@ def wide_column(position: int) -> Array:
 class Scatter:
     """The values of a claim's nodes at the points; none if it has other types or operators."""
 
-    def __init__(self, query: Query) -> None:
-        self._query = query
+    def __init__(self, query: Query, attempt: int) -> None:
+        """Each ``attempt`` has other points."""
+        self._query, self._first = query, attempt * _POSITIONS
         self._variables: list[Term] = []
         self._values: dict[Term, Any] = {}
         if len(query.claim_nodes) <= _MAX_NODES:
@@ -56,7 +57,7 @@ class Scatter:
             elif op is _CONST and (node.sort in INDEX_SORTS or node.sort.bits == 1):
                 values[node] = np.array(node.payload)
             elif op is _VAR and node.sort in INDEX_SORTS:
-                values[node] = wide_column(len(self._variables) % _POSITIONS)
+                values[node] = wide_column(self._first + len(self._variables) % _POSITIONS)
                 self._variables.append(node)
             else:
                 return

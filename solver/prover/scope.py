@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cache, cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
 from factfold.ir import (
     DIVISIONS,
@@ -43,11 +43,13 @@ from .elimination import shows
 from .floats import without_floats
 from .forms import Form, shift
 from .knowledge import Knowledge
-from .normal_form import TRUNCATING, Normalizer
+from .normal_form import REFLEXIVE, TRUNCATING, Normalizer
 from .results import Proof, Query, SoundnessError, Tier
 from .walk import Walk
 
-_REFLEXIVE = frozenset({Op.EQ, Op.LE, Op.GE})
+if TYPE_CHECKING:
+    from .scatter import Scatter
+
 _FALSE = const(False)
 _DEEP = 16  # With more facts than this, an inner scope builds on its parent's work.
 REASONS = {"normal form": "its normal form is true", "bounds": "it follows from symbolic bounds"}
@@ -191,7 +193,7 @@ class Scope:
     def decide(self, claim: Term, limits: Limits) -> Proof:
         """Try the tiers, cheapest first."""
         given, args = self.terms, claim.args
-        if claim.op in _REFLEXIVE and args[0] is args[1]:
+        if claim.op in REFLEXIVE and args[0] is args[1]:
             if not args[0].sort.is_float and not is_mistyped(claim):
                 return Proof(claim, given, "proved", "normal form", "both sides are the same term")
         if self.known.contradictory:
@@ -294,19 +296,17 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
     sampler = scope.sampler if scope.can_sample(nodes) else None
     if sampler and (point := sampler.glance(query)) is not None:
         return point
+    may_scatter = sampler is not None and not scope.facts and not scope.wrapping
+    if may_scatter and query.claim.op is Op.NE:  # The normal form seldom decides one.
+        if (scatter := _scatter()(query, 0)) and (point := scatter.counterexample()) is not None:
+            return point
     normalizer = scope.normalizer()
     known, truth = normalizer.known, normalizer.read(nodes)
     if not (goal := shift(truth, -1)):
         return "normal form"
 
-    if sampler and not scope.facts and not scope.wrapping:
-        from .scatter import Scatter
-
-        if scatter := Scatter(query):
-            if (point := scatter.counterexample()) is not None:
-                return point
-            if _shown_with_winners(scope, nodes, scatter.winners(), known, goal):
-                return "bounds"
+    if may_scatter and (found := _by_scatter(scope, query, known, goal)) is not None:
+        return found
 
     walk = None
     if sampler and Walk.is_possible(known):
@@ -342,16 +342,30 @@ def run_cheap_tiers(scope: Scope, query: Query) -> Tier | Point | None:
     return None
 
 
-def _shown_with_winners(
-    scope: Scope, nodes: list[Term], winners: dict[Term, int], known: Knowledge, goal: Form
-) -> bool:
-    """An equation seldom yields to bounds until each min and max that can be is decided."""
-    if nodes[-1].op is not Op.EQ and shows(known, goal, patient=False):
-        return True
-    normalizer = scope.normalizer(winners)
-    return bool(winners) and shows(
-        normalizer.known, shift(normalizer.read(nodes), -1), patient=False
-    )
+@cache
+def _scatter() -> type[Scatter]:
+    """NumPy loads on first use, and an import statement would be slow at each."""
+    from .scatter import Scatter
+
+    return Scatter
+
+
+def _by_scatter(scope: Scope, query: Query, known: Knowledge, goal: Form) -> Tier | Point | None:
+    """Try many points at once, and then the short proofs of a claim that holds at them all."""
+    is_equation = query.claim.op is Op.EQ
+    for attempt in range(2):
+        if not (scatter := _scatter()(query, attempt)):
+            return None
+        if (point := scatter.counterexample()) is not None:
+            return point
+        if not attempt and not is_equation and shows(known, goal, patient=False):
+            return "bounds"
+    # An equation seldom yields to bounds until each min and max that can be is decided.
+    if is_equation and (winners := scatter.winners()):
+        normalizer = scope.normalizer(winners)
+        if shows(normalizer.known, shift(normalizer.read(query.claim_nodes), -1), patient=False):
+            return "bounds"
+    return None
 
 
 def _shown_by_cases(scope: Scope, claim: Term, read: Normalizer, splits: int) -> bool:
