@@ -27,7 +27,7 @@ from factfold.solver import BudgetError
 MIB = 2**20
 EAGER, CHECKPOINTING, HAND = "eager", "checkpointing", "checkpointing + hand-chunked loss"
 LINEAR, INDUCTOR = "checkpointing + F.linear_cross_entropy", "checkpointing + Inductor's chunker"
-TILED, UNTILED = "factfold", "factfold's floor without tiling"
+TILED, UNTILED = "factfold", "factfold's lowest peak without tiling"
 MARKERS = {EAGER: "*", CHECKPOINTING: "s", HAND: "D", LINEAR: "^", INDUCTOR: "v"}
 TIMED_STEPS = 3
 
@@ -91,7 +91,9 @@ def pytorch_chunkers(case: Case, bench: Bench) -> Iterator[tuple[str, int]]:
     """Their peaks. Both compute the head's three products once, in kernels that hide the count."""
     module = with_head(case, linear_cross_entropy)
     yield LINEAR, peak_bytes(lambda: bench.step(module))
-    options = {"auto_chunker.enable": True, "auto_chunker.num_chunk": CHUNKS}
+    # With its default threshold the chunker leaves all of these heads alone.
+    chunker = {"enable": True, "num_chunk": CHUNKS, "amplify_ratio_threshold": 1}
+    options = {f"auto_chunker.{key}": value for key, value in chunker.items()}
     module = with_head(case, torch.compile(plain_head, dynamic=False))
     with torch._inductor.config.patch(options):
         bench.step(module)
@@ -103,7 +105,8 @@ def largest_error(run: Run, eager: Run) -> float:
     """Of the loss and the gradients, each as a share of its largest entry."""
     pairs = zip(run.state, eager.state, strict=True)
     floats = ((ours, theirs) for ours, theirs in pairs if theirs.is_floating_point())
-    return max(float((ours - theirs).abs().max() / theirs.abs().max()) for ours, theirs in floats)
+    errors = [(ours - theirs).abs().max() / theirs.abs().max() for ours, theirs in floats]
+    return float(torch.stack(errors).max())
 
 
 def compare(name: str, case: Case) -> Result:

@@ -316,7 +316,9 @@ def _batch_norm(call: Call) -> Sequence[TileAxis]:
     if not getattr(a, "train", True):
         return _by_batch(call, [a.grad_out, a.input], 1)
     images = [None, "channel", *[None] * (a.input.rank - 2)]
-    inputs = {x: images if x.rank > 1 else ["channel"] for x in call.operands}
+    inputs: dict[Operand, Labels] = {
+        x: images if x.rank > 1 else ["channel"] for x in call.operands
+    }
     return call.axes(inputs, [images, ["channel"], ["channel"]])
 
 
@@ -355,7 +357,12 @@ def _attention(call: Call) -> Sequence[TileAxis]:
     batch = range(a.query.rank - 2)
     rows = [*batch, None if a.is_causal else "query"]
     queries, keys = [*rows, None], [*batch, None, None]
-    inputs = {a.query: queries, a.key: keys, a.value: keys, a.attn_mask: queries}
+    inputs: dict[Operand, Labels] = {
+        a.query: queries,
+        a.key: keys,
+        a.value: keys,
+        a.attn_mask: queries,
+    }
     if not hasattr(a, "grad_out"):
         return call.axes(inputs, [queries, rows])
     inputs |= {a.grad_out: queries, a.out: queries, a.logsumexp: rows}
@@ -368,7 +375,8 @@ def _likelihood(call: Call) -> Sequence[TileAxis]:
     a = call.args
     rows = list(range(a.target.rank))
     scores = [*rows[:1], None, *rows[1:]]
-    inputs, losses = {a.self: scores, a.target: rows}, rows if a.reduction == NONE else []
+    inputs: dict[Operand, Labels] = {a.self: scores, a.target: rows}
+    losses = rows if a.reduction == NONE else []
     if a.self.rank < 2:
         return ()
     if hasattr(a, "grad_output"):
@@ -407,7 +415,7 @@ def _around(x: Operand, dim: int, label: Hashable | None) -> list[Hashable | Non
 @_states("index_select")
 def _index_select(call: Call) -> Sequence[TileAxis]:
     a = call.args
-    inputs = {a.self: _around(a.self, a.dim, None), a.index: ["picked"]}
+    inputs: dict[Operand, Labels] = {a.self: _around(a.self, a.dim, None), a.index: ["picked"]}
     return call.axes(inputs, [_around(a.self, a.dim, "picked")])
 
 

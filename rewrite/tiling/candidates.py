@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from factfold.ir import Trait, Value
+from factfold.ir import Trait, Value, product
 
 from .order import stretches
 from .regions import TileIndex, TileRegion, flood
@@ -28,12 +28,19 @@ _MOST_STRETCHES = 3
 
 
 class Candidates:
-    """The nodes in ``fixed`` stay whole, and the values in ``needed`` are no reason to tile."""
+    """The nodes in ``fixed`` stay whole, and the values in ``needed`` are no reason to tile.
+
+    With ``may_need_none``, preparing the graph has itself saved memory, which may be enough.
+    """
 
     def __init__(
-        self, index: TileIndex, fixed: Collection[str] = (), needed: Collection[str] = ()
+        self,
+        index: TileIndex,
+        fixed: Collection[str] = (),
+        needed: Collection[str] = (),
+        may_need_none: bool = False,
     ) -> None:
-        self.index = index
+        self.index, self._may_need_none = index, may_need_none
         self._allowed = index.positions.keys() - fixed
         self._needed = {*needed, *(index.owners[name].name for name in index.kept)}
         made = (v for node in index.graph.nodes if not node.has(Trait.VIEW) for v in node.outputs)
@@ -42,7 +49,8 @@ class Candidates:
 
     def local(self, budget: int | None) -> Iterator[Candidate]:
         """Yield tilings of the large tensors, halving the size of a tile each time."""
-        yield []  # Preparing the graph may have been enough.
+        if self._may_need_none:
+            yield []
         largest = self._largest_tileable
         counts = [2**power for power in range(1, MOST_TILES.bit_length())]
         for count in counts if largest else ():
@@ -159,5 +167,5 @@ def _traffic(region: TileRegion) -> int:
         member = region.members[node.name]
         pairs = zip((*node.inputs, *node.outputs), (*member.inputs, *member.outputs), strict=True)
         whole = (value for value, how in pairs if how is None or isinstance(how, str))
-        shared += sum(region.index.number(value.type.elements) for value in whole)  # type: ignore[union-attr]
+        shared += sum(region.index.number(product(value.shape)) for value in whole)
     return shared

@@ -24,6 +24,7 @@ from factfold.ir import (
     evaluate,
     is_ordered,
     known,
+    product,
     symbols_in,
     walk,
 )
@@ -302,9 +303,7 @@ def _finer_seeds(
     if BY_POSITION not in index.axes(node):
         return []
     other = node.outputs[0] if value is node.inputs[0] else node.inputs[0]
-    first = index.number(split.outer)
-    for extent in value.shape[: split.dim]:
-        first *= index.number(extent)
+    first = index.number(product([split.outer, *value.shape[: split.dim]]))
     last, seeds, before = first * index.number(split.extent), [], 1
     for dim, extent in enumerate(map(index.number, other.shape)):
         if extent > 1 and before < last and before * extent > first:

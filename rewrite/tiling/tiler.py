@@ -21,7 +21,7 @@ from factfold.solver import (
 from .candidates import Candidate, Candidates
 from .regions import TileIndex, TileRegion
 from .unrolling import unroll
-from .writer import TileWriter
+from .writer import TileWriter, names_in
 
 Shape = Mapping[str, int] | None
 
@@ -78,10 +78,7 @@ class Tiler:
         """Return the planner's options that name nodes, with tiles in the place of tiled ones."""
         if variant is self.untiled:
             return {}
-        names, source = (
-            {x.name for node in model.graph.nodes for x in (node, *node.outputs)}
-            for model in (variant.model, self.model)
-        )
+        names, source = names_in(variant.model.graph), names_in(self.model.graph)
 
         def tiles(entries: Iterable[Any]) -> list[str]:
             found = []

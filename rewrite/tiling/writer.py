@@ -41,8 +41,7 @@ class NodeList:
         self.like = graph.nodes[0]
         self.described = {} if described is None else described
         self.editor = GraphEditor(graph)
-        taken = (x.name for node in graph.walk() for x in (node, *node.outputs))
-        self.names = Names([*taken, *graph.symbols])
+        self.names = Names([*names_in(graph), *graph.symbols])
         self._places: dict[str, int] = {}
 
     def add(self, node: Node) -> Node:
@@ -147,6 +146,12 @@ class TileWriter:
 
 
 TileWriter.library = TileWriter
+
+
+def names_in(graph: Graph) -> set[str]:
+    """The names of a graph's nodes and of their results."""
+    nodes = list(graph.walk())
+    return {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
 
 
 def summing_dtype(dtype: str) -> str:

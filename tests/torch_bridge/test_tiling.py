@@ -187,6 +187,13 @@ def test_a_view_of_what_a_kernel_lays_out_otherwise_than_traced(budget):
 
 
 @slow
+def test_a_tied_gradient_is_held_once_even_with_nothing_to_tile():
+    step = tiled(language_model(), 2 * WORDS * WIDTH * 4)
+    assert_trains_alike(step, tokens(2))
+    assert "sums are made in place" in str(step.plan)
+
+
+@slow
 def test_messages_are_passed_a_tile_of_edges_at_a_time():
     def forward(m, x, source, target):
         h = m.lift(x)

@@ -76,7 +76,10 @@ class _StepTiler(Tiler):
         index, tangents = self.index(shape), self._traced.tangents.values()
         nodes = accumulations(index.graph, index.graph.outputs[self._result_count :])
         scalings = {n.name for n in nodes if self._one and n.inputs[-1].name in tangents}
-        return Candidates(index, scalings, {index.owners[n.inputs[0].name].name for n in nodes})
+        totals = {node.name: index.owners[node.inputs[0].name].name for node in nodes}
+        sums = (index.producers[total] for name, total in totals.items() if name not in scalings)
+        is_shared = any(node.inputs for node in sums)  # A sum that does not start from zeros.
+        return Candidates(index, scalings, totals.values(), may_need_none=is_shared)
 
     def label(self, region: TileRegion) -> str:
         where = region.index.producers[region.seed.name].attributes.get("module") or "(top level)"
