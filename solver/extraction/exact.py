@@ -111,7 +111,7 @@ class _Model:
 def decimal_scale(costs: Sequence[float]) -> int | None:
     """Return the power of ten that makes all the costs whole, if they are short enough for one."""
     total, distinct = math.fsum(map(abs, costs)), set(costs)
-    for scale in (10**digits for digits in range(10)):
+    for scale in (int(10**digits) for digits in range(10)):
         is_short = total * scale < (_MOST_WHOLE_TOTAL if scale == 1 else _MOST_TOTAL)
         if is_short and all(round(cost * scale) / scale == cost for cost in distinct):
             return scale

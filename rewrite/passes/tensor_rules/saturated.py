@@ -29,6 +29,7 @@ from ...tensors.rule import TensorRule
 from .matching import Matcher, applicable
 from .operations import Encoding, Operation, is_copy
 from .segments import Segment
+from .sizes import extents_of, without_empty_tensors
 
 _ITERATIONS = 16
 _SPARE_NODES, _NODES_PER_NODE = 3_000, 6
@@ -59,7 +60,10 @@ class Saturated:
         self.facts = facts.assume([c for c in dict.fromkeys(needed) if c.variable_sort_count])
         usable = applicable(rules, (each.name for each in self.encoding.operations.values()))
         self._matcher = Matcher(usable, self.encoding, self.facts, real_algebra)
-        if not self.facts.contradictory:
+        # Sizes that agree only at 0 have endless spellings, and there is no work to save.
+        extents = extents_of(value for node in segment.nodes for value in node.outputs)
+        nonempty = without_empty_tensors(facts, extents)
+        if not nonempty.assume(self.facts.terms).contradictory:
             most = _SPARE_NODES + _NODES_PER_NODE * len(nodes)
             queries = self._matcher.queries
             self._saturation.run(queries, self._answer, limits, iterations=_ITERATIONS, nodes=most)

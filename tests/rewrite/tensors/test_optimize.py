@@ -130,6 +130,11 @@ def test_what_gains_at_every_size_is_kept_beside_what_does_not():
     assert operators(result.graph) == "matmul matmul relu"
 
 
+def test_sizes_that_agree_only_when_empty_are_left_alone():
+    graph = graph_of(lambda a, b: (c := cat(a, b)) * b + c * c.relu(), ["n"], ["n"], dtype="int64")
+    assert not checked(graph, sizes={"n": 0}).changes
+
+
 def test_attention_specializes_on_length_against_head_size():
     tree = optimized(attention(), specialize=True).specializations
     assert [ff.compact(branch.condition) for branch in tree.specializations] == ["d < seq"]
