@@ -311,7 +311,7 @@ def _frozen_batch_norm(call: Call) -> Sequence[TileAxis]:
 
 @_states("_native_batch_norm_legit.no_stats native_batch_norm_backward")
 def _batch_norm(call: Call) -> Sequence[TileAxis]:
-    """In training it needs the whole batch. Instance norm runs as it, with the batch as channels."""
+    """In training it needs the whole batch. Instance norm passes its batch as channels."""
     a = call.args
     if not getattr(a, "train", True):
         return _by_batch(call, [a.grad_out, a.input], 1)

@@ -18,7 +18,7 @@ def warn_of_idle_compile(where: str) -> None:
 
 
 class ViewError(CaptureError):
-    """A kernel lays its result out otherwise than was traced, so the view ``node`` is impossible."""
+    """A kernel's result is laid out otherwise than traced, so the view ``node`` is impossible."""
 
     def __init__(self, node: str) -> None:
         super().__init__(node)

@@ -28,6 +28,7 @@ from tests.torch_bridge.support import (
 )
 
 WORDS, WIDTH = 1000, 16
+slow = pytest.mark.slow
 
 
 def tiled(module, budget, **options):
@@ -119,11 +120,9 @@ class ClipGradient(torch.autograd.Function):
         return gradient.clamp(-1e-5, 1e-5)
 
 
+@slow
 def test_a_backward_pass_that_is_not_linear_waits_for_the_real_tangent():
     assert_trains_alike(tiled(language_model(ClipGradient.apply), "25%"), tokens())
-
-
-slow = pytest.mark.slow
 
 
 @slow

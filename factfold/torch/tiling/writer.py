@@ -202,7 +202,7 @@ class AtenWriter(TileWriter):
 
 
 def _plain(result: Value) -> Value:
-    """No tile is empty, so a stride needs no ``max(1, extent)``, which would hide a dense layout."""
+    """No tile is empty, so a stride needs no ``max(1, extent)``, which hides a dense layout."""
     kind = tensor_type_of(result)
     is_guarded = any(term.op is Op.MAX for term in postorder(*placement(kind)[0]))
     return replace(result, type=packed(kind)) if is_guarded else result

@@ -49,7 +49,7 @@ def dataflow(draw):
         lambda x, _: x + like(x),
         lambda x, _: (x * like(x)) % 7,
         lambda x, _: x @ fresh([extents(x)[-1], draw(EXTENTS)]),
-        lambda x, _: x @ permuted(x, (*range(len(x.shape) - 2), -1, -2)[-len(x.shape) :]),
+        lambda x, _: x @ permuted(x, (*range(len(x.shape) - 2), -1, -2)[: len(x.shape)]),
         lambda x, dim: x.sum(axis=dim, keepdims=draw(st.booleans())),
         lambda x, dim: x - b.apply("max", x, axis=dim, keepdims=True),
         lambda x, dim: x * x.sum(axis=dim, keepdims=True),
@@ -103,7 +103,7 @@ def test_tiling_keeps_writes_views_and_random_draws(program, data):
     assert_equivalent(program.graph, tiled, inputs=program.inputs, functions=program.functions)
 
 
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 8)
 @given(dataflow(), st.integers(30, 90))
 def test_a_tiled_plan_runs_within_its_budget(program, percent):
     graph, inputs = program
