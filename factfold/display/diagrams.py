@@ -1,6 +1,6 @@
 """Terms, graphs, points-to graphs and e-graphs as Graphviz diagrams."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import singledispatch
 from itertools import chain, islice
 
@@ -47,6 +47,18 @@ def _label(*lines: object) -> str:
     return label
 
 
+def _legend(dot: graphviz.Digraph, fills: Mapping[str, str], notes: Iterable[str]) -> None:
+    """Add a box that says what each fill colour and each other mark means."""
+    fill_rows = (
+        f'<tr><td bgcolor="{fill}" border="1" width="16"></td><td align="left">{meaning}</td></tr>'
+        for meaning, fill in fills.items()
+    )
+    note_rows = (f'<tr><td colspan="2" align="left">{note}</td></tr>' for note in notes)
+    rows = "".join(['<tr><td colspan="2"><b>Legend</b></td></tr>', *fill_rows, *note_rows])
+    table = f'<<table border="0" cellpadding="1">{rows}</table>>'
+    dot.node("legend", table, style="solid", color="#d0d7de", fontsize="9")
+
+
 @singledispatch
 def _draw(shown: object, dot: graphviz.Digraph, limit: int | None) -> int:
     """Add up to ``limit`` nodes to ``dot``, and return how many there are in all."""
@@ -76,6 +88,7 @@ class _GraphDrawing:
         self._ids = {node.name: f"n{i}" for i, node in enumerate(islice(graph.walk(), limit))}
         self._delivered = {value.name for value in graph.outputs}
         self._sources: dict[str, str] = {}
+        self.notes = ["A thick border marks a result."]
         self._add(graph.nodes, dot)
 
     def _add(self, nodes: Iterable[Node], scope: graphviz.Digraph) -> None:
@@ -93,7 +106,9 @@ class _GraphDrawing:
             for value in node.inputs:
                 style = {"color": _RED, "label": "writes"} if value.name in written else {}
                 self._connect([value], name, **style)
-            self._connect([link.value for link in node.links], name, style="dotted")
+            if node.links:
+                self._note("A dotted arrow is a link: it orders, but passes no data.")
+                self._connect([link.value for link in node.links], name, style="dotted")
             self._add_blocks(node, name, scope)
             self._sources |= {value.name: name for value in node.outputs}
 
@@ -104,7 +119,12 @@ class _GraphDrawing:
             with scope.subgraph(name=f"cluster_{name}_{title}") as cluster:
                 cluster.attr(label=_label(f"{node.name}: {title}"), color="#8c959f")
                 self._add(block.nodes, cluster)
+            self._note("A dashed arrow is a block's result.")
             self._connect(block.results, name, style="dashed")
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _connect(self, values: Sequence[Value], target: str, **style: str) -> None:
         for value in values:
@@ -114,7 +134,8 @@ class _GraphDrawing:
 
 @_draw.register
 def _graph(graph: Graph, dot: graphviz.Digraph, limit: int | None) -> int:
-    _GraphDrawing(graph, dot, limit, lambda node: _PLAIN if node.needs() else _SOURCE)
+    drawing = _GraphDrawing(graph, dot, limit, lambda node: _PLAIN if node.needs() else _SOURCE)
+    _legend(dot, {"reads no other node": _SOURCE, "computed from others": _PLAIN}, drawing.notes)
     return sum(1 for _ in graph.walk())
 
 
@@ -124,12 +145,12 @@ def _parts(parts: MultiPart, dot: graphviz.Digraph, limit: int | None) -> int:
         part = parts.assignment.part_of.get(node.name)
         return _SOURCE if part is None else _PART_COLOURS[part % len(_PART_COLOURS)]
 
-    _GraphDrawing(parts.graph, dot, limit, fill)
-    with dot.subgraph(name="cluster_key") as key:
-        key.attr(label="", color="transparent")
-        for index, colour in enumerate(_PART_COLOURS[: len(parts)]):
-            numbers = range(index, len(parts), len(_PART_COLOURS))
-            key.node(f"p{index}", _label(f"part {', '.join(map(str, numbers))}"), fillcolor=colour)
+    drawing = _GraphDrawing(parts.graph, dot, limit, fill)
+    fills = {"in no part": _SOURCE}
+    for index, colour in enumerate(_PART_COLOURS[: len(parts)]):
+        numbers = ", ".join(map(str, range(index, len(parts), len(_PART_COLOURS))))
+        fills[clip(f"part {numbers}", _LABEL_WIDTH)] = colour
+    _legend(dot, fills, drawing.notes)
     return sum(1 for _ in parts.graph.walk())
 
 
@@ -152,6 +173,10 @@ def _points_to(dag: MemoryDAG, dot: graphviz.Digraph, limit: int | None) -> int:
         for tail, head in edges:
             if tail in drawn and head in drawn:
                 dot.edge(f"e{tail}", f"e{head}", **style)
+    fills = {"a storage of its own": _PLAIN, "points to other storages": _SOURCE}
+    if data.wildcards:
+        fills["a wildcard: any storage of its type"] = _WARNING
+    _legend(dot, fills, ["A solid arrow means: may point to."])
     return len(data.names)
 
 
@@ -198,12 +223,11 @@ def _egraph(egraph: EGraphSnapshot, dot: graphviz.Digraph, limit: int | None) ->
                     head = {} if operand == owner else {"lhead": f"cluster_{operand}"}
                     number = str(place) if len(operands) > 1 else None
                     dot.edge(f"c{owner}_{position}", f"c{operand}_0", taillabel=number, **head)
-    with dot.subgraph(name="cluster_legend") as legend:
-        legend.attr(label=r"Legend\nA dashed box is an e-class.\nNumbers order the operands.")
-        legend.attr(style="solid", color="#d0d7de")
-        legend.node("legend_chosen", "cheapest of its e-class", fillcolor=_CHOSEN)
-        legend.node("legend_other", "an equal e-node", fillcolor=_SOURCE)
-        legend.edge("legend_chosen", "legend_other", style="invis")
+    _legend(
+        dot,
+        {"cheapest of its e-class": _CHOSEN, "an equal e-node": _SOURCE},
+        ["A dashed box is an e-class.", "Numbers order the operands."],
+    )
     return len(reachable)
 
 
