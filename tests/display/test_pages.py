@@ -126,6 +126,17 @@ def test_a_name_cannot_leave_its_place_in_latex():
     assert r"\end" not in latex and "$" not in bare and bare.count("{") == bare.count("}")
 
 
+def test_each_fill_of_a_diagram_is_in_its_legend():
+    graph, egraph = chain(2), ff.EGraph(["commute: x + y => y + x"])
+    egraph.add("a + b")
+    egraph.run()
+    parts = ff.compile_multi_part(graph, [[graph.nodes[1].outputs[0]], graph.outputs])
+    for shown in (graph, parts, ff.AliasDb(graph), egraph):
+        dot = ff.to_dot(shown)
+        fills, explained = (set(re.findall(f'{key}color="(.*?)"', dot)) for key in ("fill", "bg"))
+        assert explained and fills - {"#eef2f7"} <= explained  # That one is the default.
+
+
 def test_what_cannot_be_drawn():
     for draw in (ff.plot, ff.to_dot):
         with pytest.raises(ff.UsageError, match="not int"):

@@ -1,5 +1,6 @@
 """The example notebooks, and interrupts, in a real Jupyter kernel."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,12 @@ def test_the_notebook_runs_and_shows_its_results(path):
         if cell.cell_type == "code":
             # A page that fails to render leaves an error among the outputs, and the run goes on.
             assert cell.outputs and all(o.output_type != "error" for o in cell.outputs), cell.source
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_notebook_ships_with_its_outputs(path):
+    cells = json.loads(path.read_bytes())["cells"]
+    assert all(cell["outputs"] for cell in cells if cell["cell_type"] == "code")
 
 
 def test_an_interrupt_ends_each_solver_and_leaves_the_kernel_usable():
