@@ -175,7 +175,7 @@ def _points_to(dag: MemoryDAG, dot: graphviz.Digraph, limit: int | None) -> int:
                 dot.edge(f"e{tail}", f"e{head}", **style)
     fills = {"a storage of its own": _PLAIN, "points to other storages": _SOURCE}
     if data.wildcards:
-        fills["a wildcard: any storage of its type"] = _WARNING
+        fills["a wildcard: every escaped value of its kind"] = _WARNING
     _legend(dot, fills, ["A solid arrow means: may point to."])
     return len(data.names)
 
