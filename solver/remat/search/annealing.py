@@ -25,7 +25,7 @@ class Cooling(NamedTuple):
 
 
 COOL = (Cooling(0.2, 0.03, 0.02, 1), Cooling(0.4, 0.04, 0.02, 1))
-FROM_SUGGESTION = Cooling(0.3, 0.04, 0.05, 0.6, fresh=True)
+FROM_SUGGESTION = tuple(Cooling(0.3, 0.04, 0.05, length, fresh=True) for length in (0.1, 0.2, 0.6))
 _WARM = Cooling(1, 0.1, 0.1, 0.3)
 _HOT = (Cooling(2, 0.4, 0.3, 0.15), Cooling(2, 0.5, 0.5, 0.2, fresh=True))
 _HOTTEST = (Cooling(4, 1.5, 0.3, 0.2), Cooling(3, 1, 0.5, 0.2, fresh=True))

@@ -36,7 +36,7 @@ _GRACE_SECONDS = 0.3
 _WORK_WHILE_LOADING = 4_000_000
 _DONORS = 4
 _FEW_TASKS = 10  # The whole encoding settles a problem of this size at once.
-_SUGGESTED_SHARE = 0.35  # Of the annealing runs.
+_SUGGESTIONS, _SUGGESTED_SHARE = 3, 0.5  # The share is of the annealing runs.
 _LEAST_SOLVER_WORK = 100_000
 # How each method divides its work while no schedule fits, and once one does.
 _SHARES: dict[tuple[str, bool], dict[Kind, float]] = {
@@ -161,8 +161,8 @@ class Search:
         self.families: FamilySearch | None = None
         self.covered: tuple[str, ...] = ()
         self.donors: deque[Sequence[int]] = deque(maxlen=_DONORS)
-        self.suggested: Candidate | None = None
-        """The relaxation's latest schedule. It may overflow, but its broad choices are good."""
+        self.suggested: deque[Candidate] = deque(maxlen=_SUGGESTIONS)
+        """The relaxation's latest schedules. They may overflow, but make good broad choices."""
         self.styles = list(STYLES)
         self.turns = count()
         self.spent: Counter[Kind] = Counter()
@@ -195,7 +195,7 @@ class Search:
         candidate = self.dependences.measure(schedule)
         previous = self.best
         if stage == "relaxation" and len(schedule) <= self.dependences.most_steps:
-            self.suggested = candidate
+            self.suggested.append(candidate)
         loser = previous if self.adopt(candidate, stage) else candidate
         if loser.peak <= self.budget and loser.schedule not in self.donors:
             self.donors.append(loser.schedule)
@@ -309,7 +309,7 @@ class Search:
             return job, partial(job.greedy, start, target, rng.choice(STYLES))
         cooling, fresh = rng.choice(COOL), self.reference
         if self.fits and self.suggested and rng.random() < _SUGGESTED_SHARE:
-            cooling, fresh = FROM_SUGGESTION, self.suggested
+            cooling, fresh = rng.choice(FROM_SUGGESTION), rng.choice(self.suggested)
         elif self.fits:
             cooling = cooling_for(self.dependences, self.best, next(self.turns))
             self.anneal_work *= 1.4**cooling.length
