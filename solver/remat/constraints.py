@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, reduce
 from numbers import Integral
@@ -49,7 +50,7 @@ from .search.dependences import DependenceIndex
 from .search.encoding import Family, Run, StageEncoding
 from .search.families import MOST_SLOTS
 from .search.restrictions import Wish
-from .search.results import Improvement, Solution
+from .search.results import BudgetError, Improvement, Solution
 from .search.simulator import ScheduleError, simulate
 from .wishes import Names, RunCaps, read_wishes
 
@@ -193,43 +194,36 @@ class PlanConstraints(Displayable):
     ) -> Plan:
         """Return the cheapest solution found, as a checked plan, or raise UnsatisfiableError.
 
-        The options are those of ``plan``; ``start`` is only a hint. The plan is ``optimal`` only if
-        no schedule at all that keeps the wishes is cheaper. If no solution is, ``covered`` says so.
+        The options are those of ``plan``. The solver starts from ``start``, or else from a greedy
+        plan. The answer is ``optimal`` only if no schedule at all that grants the wishes is
+        cheaper. If no solution is, ``covered`` says so.
         """
-        began, keep_order = time.monotonic(), self._dependences.keep_order
-        options = SearchOptions(keep_order, time_limit, work_limit, 0, backend)
+        began = time.monotonic()
+        options = SearchOptions(self._dependences.keep_order, time_limit, work_limit, 0, backend)
         check_method("solver", solver := solver_for(backend))
         encoding = self._encode()
-        if start is not None:
-            encoding.warm_start(self._planner.tasks_of(start, keep_order))
-        share = options.remaining(began, _BOUND_SHARE)
-        bound = lower_bound(
-            self._planner.problem,
-            self.budget,
-            keep_order=keep_order,
-            time_limit=share.time_limit,
-            work_limit=work_limit and int(_BOUND_SHARE * work_limit),
-            backend=backend,
-        )
+        runs = self._warm_start(encoding, start, options.remaining(began, _BOUND_SHARE))
+        bound = self._lower_bound(runs, options.remaining(began, _BOUND_SHARE))
         limits = Limits.start(options.remaining(began).time_limit, work_limit)
-        goal = Goal(0 if bound.impossible else encoding.in_units(bound.extra))
+        goal = Goal(encoding.in_units(bound), None if runs is None else encoding.cost_of(runs) - 1)
         answers = [Answer(None, 0)]
         try:
             run_interruptibly(
                 lambda: answers.append(encoding.minimize(solver, limits, goal)), limits.cancel
             )
         except KeyboardInterrupt:
-            if answers[-1].true is None:
+            if answers[-1].true is None and runs is None:
                 raise
         true, least = answers[-1]
-        if true is None:
+        runs = runs if true is None else encoding.runs(true)
+        if runs is None:
             raise self._failure(encoding, answers[-1].impossible, solver, limits)
         reason: StopReason = "time_limit" if limits.stopped() else "work_limit"
         reason = "interrupted" if limits.cancelled else reason
-        is_cheapest = least >= encoding.model.cost_of(true)
-        found = self._checked(
-            encoding.runs(true), bound.extra, "converged" if is_cheapest else reason
-        )
+        is_cheapest = least >= encoding.cost_of(runs)
+        found = self._checked(runs, bound, "converged" if is_cheapest else reason)
+        if true is None:
+            found = replace(found, improvements=(found.improvements[0]._replace(stage="start"),))
         if found.optimal:
             return replace(found, stop_reason="optimal")
         return replace(found, covered=(self.family,) * is_cheapest)
@@ -245,7 +239,7 @@ class PlanConstraints(Displayable):
             for name, x in self._literals.items()
             if x > TRUE and (values.get(name) or values.get(_symbol(name)))
         }
-        return self._checked(self._plain.runs(true), 0, "given")
+        return replace(self._checked(self._plain.runs(true), 0, "converged"), stop_reason="given")
 
     def __repr__(self) -> str:
         return (
@@ -306,18 +300,48 @@ class PlanConstraints(Displayable):
             encoding.model.require_any(-encoding.model.assume(), literal)
         return encoding
 
+    def _warm_start(
+        self, encoding: StageEncoding, start: Plan | None, options: SearchOptions
+    ) -> list[Run] | None:
+        """Give the solver a hint, and return its steps if they are a solution."""
+        planner = self._planner
+        try:
+            if start is None:
+                greedy = replace(options, keep_order=True, work_limit=0, backend="none")
+                tasks = greedy.solve(planner.problem, self.budget).schedule
+            else:
+                tasks = planner.tasks_of(start, options.keep_order)
+        except BudgetError:
+            return None
+        encoding.warm_start(tasks)
+        if (runs := encoding.place(tasks)) is not None:
+            with suppress(PlanError):
+                self._checked(runs, 0, "converged")
+                return runs
+        return None
+
+    def _lower_bound(self, runs: Sequence[Run] | None, options: SearchOptions) -> float:
+        bound = lower_bound(
+            self._planner.problem,
+            self.budget,
+            keep_order=options.keep_order,
+            time_limit=options.time_limit,
+            work_limit=options.work_limit and int(_BOUND_SHARE * options.work_limit),
+            known=None if runs is None else self._dependences.extra([task for _, task in runs]),
+            backend=options.backend,
+        )
+        return 0 if bound.impossible else bound.extra
+
     def _checked(self, runs: Sequence[Run], bound: float, reason: StopReason) -> Plan:
         """Check the steps with the simulator, and the added terms by evaluating them there."""
         problem, schedule = self._planner.problem, tuple(task for _, task in runs)
         try:
             usage = simulate(problem, schedule)
-            if (
-                self._dependences.keep_order
-                and sorted(order := list(dict.fromkeys(schedule))) != order
-            ):
-                raise PlanError("the solution does not keep the order of first runs")
         except ScheduleError as error:
             raise PlanError(error.describe(self.model.task_names)) from None
+        order = list(dict.fromkeys(schedule))
+        if self._dependences.keep_order and order != sorted(order):
+            raise PlanError("the solution does not keep the order of first runs")
         true = {x for x in self._plain.literals_of(runs) if x > 0} | {TRUE}
         for term in self.added:
             values = {name: holds(self._literals[name], true) for name in free_variables(term)}

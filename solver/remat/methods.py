@@ -86,10 +86,8 @@ class SearchOptions:
         """A schedule that makes the problem's forced discards, if it has any."""
         if not any(task.drops for task in problem.tasks):
             return None
-        dependences, limits = (
-            DependenceIndex(problem, self.keep_order),
-            Limits.start(self.time_limit),
-        )
+        dependences = DependenceIndex(problem, self.keep_order)
+        limits = Limits.start(self.time_limit)
         return first_schedule(dependences, budget or 0, solver_for(self.backend), limits)
 
     def _search(

@@ -85,6 +85,10 @@ class StageEncoding:
             return 0  # Costs were rounded down, so the objective may be below the bound.
         return int(Fraction(bound) / self.unit)
 
+    def cost_of(self, runs: Sequence[Run]) -> int:
+        """The objective at some steps."""
+        return sum(self.costs[task] for _, task in runs) - sum(self.costs)
+
     def limit_runs(self, task: int, most: int, guard: int = TRUE) -> None:
         again = [(row[task], 1) for row in self.recomputed if task in row]
         self.model.require_at_most(again, most - 1, guard)

@@ -209,7 +209,7 @@ class Relaxation:
     ) -> tuple[dict[int, int], dict[int, int]]:
         """Whether each of the others runs in a stage before a task first does, and after."""
         model, runs, early, late = self.model, self.runs[stage], {}, {}
-        for other in sorted(runs.keys() & others - {task}):
+        for other in sorted(other for other in others if other in runs and other != task):
             early[other], late[other] = model.new(), model.new()
             model.require_any(-runs[other], early[other], late[other])
             model.require_any(-early[other], runs[other])

@@ -124,6 +124,15 @@ def test_any_name_gives_standard_smtlib():
     assert constraints.to_plan(solve_text(text)[1]).schedule.count("größe.1") > 1
 
 
+def test_with_no_effort_the_answer_is_the_warm_start_if_that_is_a_solution():
+    constraints = plan_constraints(chain(10), "75%")
+    found = constraints.solve(work_limit=0)
+    assert found.improvements[-1].stage == "start" and not found.covered
+    with pytest.raises(UnsatisfiableError, match="allow more") as caught:
+        constraints.add(constraints.resident_bytes("g8") <= 2408).solve(work_limit=0)
+    assert not caught.value.proved
+
+
 def test_a_start_is_a_hint_and_the_page_shows_the_variables():
     constraints = plan_constraints(chain(6), "75%")
     start = plan(chain(6), "75%", keep_order=True, work_limit=5000)
