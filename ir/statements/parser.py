@@ -40,6 +40,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _PUNCTUATION = re.compile(rf"{_STRING}|[][(),*]")
 _COMMENT = re.compile(rf"({_STRING})|(?://|#).*")
 _GPU_THREAD = re.compile(r"(?<![\w.$])\.(?=thread_id_[xyz])")  # No other name starts with a dot.
+_OTHER_OPERATOR = re.compile(r"(?<=[\w)\]])\s*[-+/%]")
 _LOOPS = "for|parallel|unrolled|vectorized|extern|gpu_block|gpu_thread|gpu_lane"
 _ALLOCATED = re.compile(rf"allocate\s+({_NAME})\[(\w+)")
 _ASSERTED_TYPE = re.compile(rf"({_NAME})\.type == \(uint32\)([0-9]{{1,10}})")
@@ -89,8 +90,8 @@ def _split(text: str, separator: str) -> list[tuple[int, str]]:
 
 def _is_product(text: str) -> bool:
     factors = [factor for _, factor in _split(text, "*")]
-    is_sum = any(len(_split(re.sub(r" [-+] ", ",", factor), ",")) > 1 for factor in factors)
-    return len(factors) > 1 and factors[0].endswith(" ") and not is_sum
+    has_others = any(len(_split(_OTHER_OPERATOR.sub(",", factor), ",")) > 1 for factor in factors)
+    return len(factors) > 1 and factors[0].endswith(" ") and not has_others
 
 
 @dataclass

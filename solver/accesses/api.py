@@ -1,13 +1,16 @@
 """Checking a Halide statement."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from factfold.ir import (
     Assert,
+    For,
     Given,
     HalideModule,
+    Let,
     Sort,
     SortError,
     Statement,
@@ -61,19 +64,41 @@ def check_statement(
     elif not isinstance(statement, HalideModule):
         statement = load_statement(statement)
     checker = _Checker(
-        Execution(statement), given, DEFAULT_WORK_LIMIT if work_limit is None else work_limit
+        Execution.of(statement), given, DEFAULT_WORK_LIMIT if work_limit is None else work_limit
     )
     return StatementReport(statement.source, tuple(checker.accesses()), tuple(checker.dead_code()))
+
+
+def _refuse_local_names(names: set[str], run: Execution, inputs: Container[str]) -> None:
+    """A fact on a loop's variable would hide iterations, and one on a ``let`` would be lost."""
+    for each in run.module.statements():
+        if isinstance(each, For) and each.variable in names:
+            what = f"{each.variable}, the variable of the loop"
+        elif isinstance(each, Let) and each.name in names and not _is_input(each.name, inputs):
+            what = f"{each.name}, which is defined"
+        else:
+            continue
+        raise UsageError(
+            f"a given fact names {what} on line {each.line}: give facts about parameters and "
+            "shapes, such as input.extent.0 >= 8"
+        )
+
+
+def _is_input(name: str, inputs: Container[str]) -> bool:
+    return name in inputs or bool(re.search(r"\.(min|extent|stride)\.[0-9]+$", name))
 
 
 class _Checker:
     def __init__(self, run: Execution, given: Given, work_limit: int) -> None:
         self.run, self.prover = run, PathProver(work_limit)
-        terms = [guard.condition for guard in run.guards] + [
-            access.index for access in run.accesses
-        ]
+        terms = [guard.condition for guard in run.guards]
+        terms += [fact for guard in run.guards for fact in guard.path.control]
+        for access in run.accesses:
+            terms += [access.index, access.is_live, *access.path.control]
+            terms += access.memory.extents if isinstance(access.memory, Allocation) else ()
         known = {v.payload: v.sort for v in self.prover.variables(*terms)}
         facts = as_facts(given, sorts=known)
+        _refuse_local_names({v.payload for v in self.prover.variables(*facts)}, run, known)
         if facts and Facts(facts).contradictory:
             raise UsageError("the given facts contradict each other, so they prove anything")
         self.given = tuple(map(run.values.scalar, facts))
@@ -163,6 +188,8 @@ class _Checker:
         unmodelled = self.run.values.unmodelled
         if found := [unmodelled[v] for v in self.prover.variables(*terms) if v in unmodelled]:
             return f"it depends on {min(found)}, which is not modelled"
+        if any(time < access.time for time in self.run.requirements):
+            return "a require may stop the pipeline first"
         for guard, dead in self._dead.items():
             if guard.loop_time is not None and guard.loop_time < access.time:
                 if isinstance(guard.statement, Assert) and dead is None:

@@ -5,7 +5,7 @@ A loop's body runs once, for any value of its variable, and a closure runs where
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -48,6 +48,7 @@ _GETTER = "_halide_buffer_get_"
 _SHAPE = ("min", "extent", "stride")
 _FIELDS = ("host", "type", "dimensions", "device_dirty", "host_dirty")
 _RESHAPING = ("init", "init_from_buffer", "set_bounds", "crop")
+_READ_ONLY = ("_halide_buffer_", "halide_error", "halide_trace", "halide_print", "prefetch")
 _TASK_FIELDS = 9  # function, closure, name, semaphores, their number, min, extent, threads, serial
 
 
@@ -68,7 +69,7 @@ class Allocation:
     padding: int
     condition: Term
     bits: int
-    loops: frozenset[str]
+    loops: frozenset[str]  # And the tasks around it
 
 
 @dataclass(frozen=True)
@@ -123,25 +124,33 @@ class _State:
 
 
 class Execution:
-    """Runs every entry point of a module, and keeps what it met."""
+    """Runs every entry point of a module, and keeps what it met.
 
-    def __init__(self, module: HalideModule) -> None:
+    An argument is taken to keep its contents unless it is among the ``changing``.
+    """
+
+    def __init__(self, module: HalideModule, changing: Collection[str] = ()) -> None:
         self.module = module
         self.values = Scalarizer()
         self.accesses: list[Access] = []
         self.guards: list[Guard] = []
+        self.requirements: list[int] = []  # From when each ``require`` may stop the pipeline
+        self.parameters: set[str] = set()
         self._clock = count()
         self._functions = {f"::{function.name}": function for function in module.functions}
         self._running: list[LoweredFunc] = []
         self._called: set[LoweredFunc] = set()
-        self._written = {each.buffer for each in module.statements() if isinstance(each, Store)}
+        self._changing = changing
+        self._taken_as_constant: set[str] = set()
+        self._written: set[str] = set()
         self._memories: dict[Term, Argument | Allocation] = {}
         self._arguments: dict[str, Argument] = {}
         self._freed: dict[Term, Term] = {}  # The condition under which each allocation is gone
         # Why the loads or the stores of a memory, earlier ones too, cannot be decided
         self._doubts: dict[tuple[Argument | Allocation | None, str], str] = {}
-        self._parameters: set[str] = set()
+        self._operands: dict[Term, Sequence[Term]] = {}  # Of each call that is not modelled
         self._reshaped: set[Term] = set()
+        self._of_other_width: set[Term] = set()  # Loads whose sort does not give their width
         self._statuses: set[Term] = set()
         self._site: tuple[Statement, int] = (module.functions[0], 0)
         for function in sorted(module.functions, key=lambda function: function.is_internal):
@@ -153,6 +162,12 @@ class Execution:
             else access
             for access in self.accesses
         ]
+
+    @classmethod
+    def of(cls, module: HalideModule) -> Execution:
+        """Run the module, and again if it turns out to write an argument that it reads."""
+        run = cls(module)
+        return cls(module, run._written) if run._written & run._taken_as_constant else run
 
     def _run(self, function: LoweredFunc, state: _State) -> None:
         self._called.add(function)
@@ -186,6 +201,8 @@ class Execution:
                 self._free(state.values[statement.buffer], state)
             case Group():
                 inner = state.inside()
+                if statement.kind == "fork":
+                    inner.variables |= {f"(task at {statement.line})"}
                 self._block(statement.body, inner)
                 if statement.kind != "fork":  # Another task does not wait for this one's asserts.
                     state.path = inner.path
@@ -231,7 +248,7 @@ class Execution:
         state.path = state.path.after(*learned)
 
     def _loop(self, name: str, start: Term, extent: Term, state: _State) -> tuple[_State, Term]:
-        while name in state.variables or name in self._parameters:
+        while name in state.variables or name in self.parameters:
             name += "'"
         variable = var(name)
         end = extent if start is const(0) else start + extent
@@ -243,18 +260,21 @@ class Execution:
     def _allocate(self, statement: Allocate, state: _State) -> None:
         extents = tuple(self._scalar(extent, state) for extent in statement.extents)
         condition, element = self._scalar(statement.condition, state), statement.element
+        if element.lanes > 1:  # An index counts scalars.
+            extents = (const(element.lanes), *extents)
         host = self.values.fresh(f"({statement.buffer})", Sort.UINT64, "an allocation's address")
         self._memories[host] = Allocation(
-            extents, statement.padding, condition, element.bits, state.variables
+            extents, statement.padding * element.lanes, condition, element.bits, state.variables
         )
         state.values[statement.buffer] = host
 
     def _free(self, host: Term, state: _State) -> None:
         self._freed[host] = self._freed.get(host, const(False)) | all_of(state.path.control)
         memory = self._memories.get(host)
-        if isinstance(memory, Allocation) and memory.loops != state.variables:
+        around = memory.loops if isinstance(memory, Allocation) else frozenset()
+        if memory and state.variables != around:
             for kind in ("load", "store"):
-                self._doubts[memory, kind] = "an earlier iteration may have freed it"
+                self._doubts[memory, kind] = "another iteration or task may have freed it"
 
     def _store(self, statement: Store, state: _State) -> None:
         terms = (statement.value, statement.index, statement.predicate)
@@ -262,7 +282,22 @@ class Execution:
         is_typed = not any(t.payload == UNTYPED for t in postorder(statement.value))
         bits = bits_of(statement.value) if is_typed else None
         self._access("store", statement.buffer, statement.index, index, [predicate], state, bits)
-        self.values.lanes.count(value)  # A malformed vector is an error here too.
+        count_lanes = self.values.lanes.count
+        if max(count_lanes(value), count_lanes(predicate)) > count_lanes(index):
+            obstacle = "its index has fewer lanes than its value or predicate"
+            self.accesses[-1] = replace(self.accesses[-1], memory=None, obstacle=obstacle)
+        self._may_write(state.values.get(statement.buffer, const(0)))
+
+    def _may_write(self, *pointers: Term) -> None:
+        """Note each argument from whose address or ``halide_buffer_t`` a pointer may come."""
+        stack, seen = list(pointers), set()
+        while stack:
+            term = stack.pop()
+            if term.op is Op.VAR and term.payload.endswith((".host", ".buffer")):
+                self._written.add(term.payload.rpartition(".")[0])
+            if term not in seen and term.payload != READ:
+                seen.add(term)
+                stack += (*term.args, *self._operands.get(term, ()))
 
     def _access(
         self,
@@ -280,14 +315,18 @@ class Execution:
         conditions += [self.values.scalar(predicate, lane) for predicate in predicates]
         host = state.values.get(buffer, const(0))
         memory, obstacle = self._memories.get(host), f"the text does not give the size of {buffer}"
-        element = self.module.element_types.get(buffer)
+        element = self.module.element_types.get(
+            memory.name if isinstance(memory, Argument) else buffer
+        )
         held = memory.bits if isinstance(memory, Allocation) else element and element.bits
         scalar = self.values.scalar(index, lane)
-        if memory and bits and held and max(bits, 8) != max(held, 8):
+        if kind == "store" and memory and bits and held and max(bits, 8) != max(held, 8):
             for doubted in ("load", "store") if bits < held else ("load",):
                 self._doubts[memory, doubted] = f"{buffer} holds values of another width too"
+        if kind == "load" and bits and held and max(bits, 8) < held:
+            memory, obstacle = None, f"it is narrower than the elements of {buffer}"
         if bits and held and (parts := bits // max(held, 8)) > 1:
-            # The index counts values of the stored type, each of which covers several elements.
+            # The index counts values of the access's type, each of which covers several elements.
             scalar, conditions = scalar * parts + PART, [*conditions, PART >= 0, parts > PART]
         is_live = memory.condition if isinstance(memory, Allocation) else const(True)
         is_live = is_live & ~self._freed[host] if host in self._freed else is_live
@@ -305,12 +344,14 @@ class Execution:
             term, names, at, done = stack.pop()
             if not term.args and term.op is not Op.CALL:
                 if term.op is Op.VAR and term.payload not in names:
-                    self._parameters.add(term.payload)
+                    self.parameters.add(term.payload)
                 results.append(names.get(term.payload, term) if term.op is Op.VAR else term)
             elif term.op is Op.LET and done:
                 stack.append((term.args[1], names | {term.payload: results.pop()}, at, 0))
             elif done < len(term.args):
                 inner = at
+                if term.payload == UNTYPED or bits_of(term) < term.sort.bits:
+                    self._of_other_width.add(term.args[0])
                 if done and term.payload == "if_then_else":  # Only the arm that is taken runs.
                     inner = self._guarded(at, results[-done] if done == 1 else ~results[-done])
                 stack += [(term, names, at, done + 1), (term.args[done], names, inner, 0)]
@@ -330,6 +371,10 @@ class Execution:
         name = term.payload
         if name.endswith(LOAD_SUFFIX):
             return self._load(term, args, state)
+        if name == "require":
+            self.requirements.append(
+                next(self._clock) if state.loop_time is None else state.loop_time
+            )
         if name == "make_struct" or is_intrinsic(name):
             pure = not name.startswith(("random", "undef"))
             return rebuild(term, args) if pure else self._unknown(term, name, args)
@@ -351,21 +396,26 @@ class Execution:
             and (known := self._buffer_field(name, args)) is not None
         ):
             return cast(term.sort, known)
+        if not name.startswith(_READ_ONLY):
+            self._may_write(*args)
         return self._unknown(term, name, args)
 
     def _unknown(self, term: Term, what: str, args: Sequence[Term]) -> Term:
         line = self._site[0].line
         symbol = self.values.fresh(f"{what} at {line}", Sort.INT32, f"the value of {what}")
+        self._operands[symbol] = args if term.sort is Sort.UINT64 else ()
         shape = max(args, key=self.values.lanes.count, default=const(0))
         lanes = self.values.lanes.count(shape)
         return call(UNKNOWN, symbol, call("ramp", 0, 1, lanes) if lanes > 1 else 0, sort=term.sort)
 
     def _load(self, term: Term, args: list[Term], state: _State) -> Term:
         buffer = term.payload.removesuffix(LOAD_SUFFIX)
-        self._access("load", buffer, term.args[0], args[0], args[1:], state)
-        is_input = isinstance(self._memories.get(state.values.get(buffer, term)), Argument)
-        if is_input and buffer not in self._written and len(args) == 1:
-            return call(READ, var(buffer, Sort.UINT64), args[0], sort=term.sort)
+        bits = None if term in self._of_other_width else term.sort.bits
+        self._access("load", buffer, term.args[0], args[0], args[1:], state, bits)
+        memory = self._memories.get(state.values.get(buffer, term))
+        if isinstance(memory, Argument) and memory.name not in self._changing and len(args) == 1:
+            self._taken_as_constant.add(memory.name)
+            return call(READ, var(memory.name, Sort.UINT64), args[0], sort=term.sort)
         return self._unknown(term, f"a load from {buffer}", args)
 
     def _status(self) -> Term:
@@ -383,9 +433,10 @@ class Execution:
         inner, first = self._loop(names[1], start, extent, state)
         if len(names) == 3:
             inner.values = {names[1]: first, names[2]: closure}
-        else:  # Whatever holds of every iteration holds however they are shared out.
-            inner = replace(inner, path=state.path)
-            inner.values = {names[1]: start, names[2]: extent, names[3]: closure}
+        else:
+            left = start + extent - first
+            inner, steps = self._loop(names[2], const(1), left, inner)
+            inner.values = {names[1]: first, names[2]: steps, names[3]: closure}
         self._run(function, inner)
         self._site = site
         return True

@@ -12,7 +12,7 @@ from ..verdicts import Status, Verdict
 ASSUMPTIONS = (
     "int32 and int64 arithmetic does not overflow, as Halide assumes",
     "an argument's memory runs from its lowest to its highest address, by its extents and strides",
-    "allocations succeed, buffers do not overlap, and a load has its buffer's element type",
+    "allocations succeed, buffers do not overlap, and an unmarked load has its buffer's type",
     "floats are not NaN, and their constants are as printed",
     "only loads and stores are checked: not external calls, prefetches or alignment",
 )

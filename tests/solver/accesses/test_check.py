@@ -73,6 +73,19 @@ def test_no_access_that_goes_wrong_in_a_mutant_is_proved(name):
         ("allocate g[uint8 * n] if n > 9\ng[0] = (uint8)0", "refuted"),
         ("allocate g[uint8 * n * n]\nassert(n != 0, 0)\ng[0] = (uint8)0", "refuted"),
         ("g[0] = 0", "unknown"),
+        ("let v = (int64)f[3]", "proved"),
+        ("let v = (int64)f[4]", "refuted"),
+        ("let v = (uint8)f[31]", "unknown"),
+        ("assert(w > 0 && s == 1, 0)\nlet p = a\np[w - 1] = (int64)0", "refuted"),
+        ("assert(w > 0 && s == 1, 0)\nlet p = a\nlet v = p[w - 1]", "proved"),
+        ("allocate g[float16 * 8]\nlet v = g[7]", "proved"),
+        ("f[7] = x4(0)", "unknown"),
+        ("allocate g[int32x4 * 8]\ng[ramp(28, 1, 4)] = x4(0)", "proved"),
+        ("allocate g[int32x4 * 8]\ng[ramp(29, 1, 4)] = x4(0)", "refuted"),
+        ("allocate g[int32 * n * m/2]\nassert(n == 2 && m == 3, 0)\ng[2] = 0", "proved"),
+        ("fork {\nf[0] = 0\n} {\nfree f\n}", "unknown"),
+        ("assert(w > 0, 0)\nfor (x, 0, 2) {\na[0] = (uint8)0\nfree a\n}", "unknown"),
+        ("let v = require(n == 0, n, 0)\nf[n] = 0", "unknown"),
         ("f[external(3)] = 0", "unknown"),
         ("f[int32(max(min((float32)q, 7.5f), 0.0f))] = 0", "proved"),
         ("if (n > 0) {\n assert(m == 0, 0)\n}\nf[m] = 0", "refuted"),
@@ -90,6 +103,47 @@ def test_an_index_that_is_loaded_has_its_types_range():
     assert statuses("f[int32(a[0])/32] = 0", "a.extent.0 > 0") == ["proved", "proved"]
     assert statuses("f[int32(a[0])/31] = 0", "a.extent.0 > 0") == ["proved", "refuted"]
     assert statuses("f[f[0]] = 0") == ["proved", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [
+        ("", "proved"),
+        ("report(int32(a[0]))", "proved"),
+        ("a[0] = (uint8)99", "unknown"),
+        ("let p = a\np[0] = (uint8)99", "unknown"),
+        ("let p = select(n > 0, a, f)\np[0] = (uint8)99", "unknown"),
+        ("fill((struct halide_buffer_t *)a.buffer)", "unknown"),
+        ("fill((void *)_halide_buffer_crop(0, 0, (struct halide_buffer_t *)a.buffer))", "unknown"),
+        ("let a = (void *)_halide_buffer_get_host((struct halide_buffer_t *)b.buffer)", "refuted"),
+    ],
+)
+def test_an_assert_on_an_element_holds_until_that_may_change(between, expected):
+    text = f"assert(w > 0 && a[0] < (uint8)8, 0)\n{between}\nf[int32(a[0])] = 0"
+    assert statuses(text)[-1] == expected
+
+
+@pytest.mark.parametrize(("index", "expected"), [("x", "proved"), ("x + first", "refuted")])
+def test_a_task_may_get_any_part_of_its_range(index, expected):
+    text = f"""
+    internal func task (context, first, steps, closure, parent) {{
+     allocate f[int32 * 8]
+     for (x, first, steps) {{
+      f[{index}] = 0
+     }}
+    }}
+    external func main () {{
+     let tasks = (void *)make_struct((void *)::task, 0, 0, 0, 0, 0, 8, 0, 0)
+     halide_do_parallel_tasks(0, 1, tasks, 0)
+    }}"""
+    assert ff.check_statement(text).status == expected
+
+
+def test_given_facts_are_about_inputs():
+    assert statuses("for (x, 0, int32((uint8)k)) {\n f[x] = 0\n}", "k < 8") == ["proved"]
+    for fact in ("x < 8", "w < 8"):
+        with pytest.raises(ff.UsageError, match=rf"names {fact[0]}, .* on line \d"):
+            statuses("for (x, 0, w) {\n f[x] = 0\n}", fact)
 
 
 def test_a_load_may_be_as_wide_as_what_was_stored():
