@@ -51,8 +51,8 @@ class SympyDialect:
 
     @property
     def divides_by_zero(self) -> bool:
-        """Whether the sources may have a value where a divisor in them is 0."""
-        return not self._used.isdisjoint({sympy.Piecewise, Select, *INTEGER_OPERATORS.values()})
+        """Whether the sources have operators that give a value to a division by 0."""
+        return not self._used.isdisjoint({Select, *INTEGER_OPERATORS.values()})
 
     def dividends_of_c(self) -> list[Term]:
         """Return the dividends of the sources' remainders that PyTorch computes as C does."""

@@ -52,7 +52,9 @@ def simplify_sympy(expr: Any, given: Given = (), *, effort: Effort | str | None 
     """
     term, facts, dialect = _read(expr, given)
     quotients = Quotients(term, facts)
-    return _first_written(_improvements(term, facts, quotients, effort), dialect, quotients, expr)
+    found = _improvements(term, facts, quotients, effort)
+    defined = (t for t in found if dialect.divides_by_zero or _keeps_guards(t, term, quotients))
+    return _first_written(defined, dialect, quotients, expr)
 
 
 def simplify_for_kernel(index: Any, given: Given) -> Any:
@@ -69,7 +71,8 @@ def simplify_for_kernel(index: Any, given: Given) -> Any:
     found = with_fewer_divisions(term, quotients, limit.seems_kept)
     cheaper = sorted((t for t in found if _kernel_cost(t) < _kernel_cost(term)), key=_kernel_cost)
     safe = (t for t in cheaper if limit.is_kept(t) and _has_plain_signs(t, term, quotients))
-    return _first_written(safe, dialect, quotients, index)
+    defined = (t for t in safe if _keeps_guards(t, term, quotients))
+    return _first_written(defined, dialect, quotients, index)
 
 
 def _read(expr: Any, given: Any) -> tuple[Term, Facts, ir.SympyDialect]:
@@ -80,9 +83,40 @@ def _read(expr: Any, given: Any) -> tuple[Term, Facts, ir.SympyDialect]:
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     dialect = ir.SympyDialect([expr, *filter(is_sympy, listed)], sorts_of(term, *facts.terms))
     if not dialect.divides_by_zero:  # SymPy and PyTorch give such a quotient no value.
-        divisors = (node.args[1] for node in postorder(term) if node.op in DIVISIONS)
+        always = _always_evaluated(term)
+        divisors = (n.args[1] for n in postorder(term) if n.op in DIVISIONS and n in always)
         facts = facts.assume([d != 0 for d in divisors if d.sort.is_int and d.op is not Op.CONST])
     return term, require_consistent(facts), dialect
+
+
+def _always_evaluated(root: Term) -> set[Term]:
+    """Return the subterms that no condition guards."""
+    reached = {root}
+    for node in reversed(postorder(root)):
+        if node in reached and node.op not in (Op.AND, Op.OR):
+            reached.update(node.args[:1] if node.op is Op.SELECT else node.args)
+    return reached
+
+
+def _keeps_guards(new: Term, old: Term, quotients: Quotients) -> bool:
+    """A term's quotient by 0 is 0, so a guard may have gone that the caller's quotient needs."""
+    unchanged, reached = _always_evaluated(old), {new}
+    for node in reversed(postorder(new)):
+        if node in reached and node not in unchanged:
+            reached.update(node.args)
+            if (
+                node.op in DIVISIONS
+                and node.sort.is_int
+                and not _is_nonzero(node.args[1], quotients)
+            ):
+                return False
+    return True
+
+
+def _is_nonzero(divisor: Term, quotients: Quotients) -> bool:
+    if divisor.op is Op.CONST:
+        return bool(divisor.payload)
+    return quotients.holds(divisor > 0, insist=True) or quotients.holds(divisor != 0, insist=True)
 
 
 def _first_written(

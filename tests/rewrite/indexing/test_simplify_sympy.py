@@ -191,3 +191,18 @@ def test_floats_come_back_in_pytorchs_classes(shapes):
     assert ff.simplify_sympy(root(whole)) == root(n)
     assert ff.simplify_sympy(shapes.TruncToInt(shapes.IntTrueDiv(8 * n, 4)), [n < 99]) == 2 * n
     assert ff.prove(root(n) <= n).status == "unknown"
+
+
+@pytest.mark.parametrize("library", ["sympy", "torch"])
+def test_any_kind_of_guard_stays_until_the_facts_decide_it(library):
+    a, d = sympy.symbols("a d", integer=True, nonnegative=True)
+    quotient = sympy.floor(a / d)
+    guarded = sympy.Piecewise((0, sympy.Eq(d, 0)), (quotient, True))
+    if library == "torch":
+        functions = pytest.importorskip("torch.utils._sympy.functions")
+        quotient = functions.FloorDiv(a, d)
+        guarded = functions.Where(sympy.Eq(d, 0), 0, quotient)
+    for expr in (guarded, sympy.Eq(d, 0) | (quotient > 2), sympy.Eq(d, 0) | (quotient < 2)):
+        assert ff.simplify_sympy(expr) == expr
+    assert ff.simplify_sympy(guarded + sympy.Mod(a, 9), [a < 9]) == guarded + a
+    assert ff.simplify_sympy(guarded, [d > 0]) == quotient
