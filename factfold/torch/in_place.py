@@ -55,13 +55,14 @@ def disable(module: Module) -> Module:
     if _ATTRIBUTE not in vars(module):
         return module
     planned: _PlannedForward = vars(module).pop(_ATTRIBUTE)
-    planned.planner = None  # A framework may have wrapped it since, and will go on calling it.
     if vars(module).get("forward") is planned:
         del vars(module)["forward"]
         if planned.replaced is not None:
             vars(module)["forward"] = planned.replaced
-    planned.stop_watching()
-    vars(planned).pop("step", None)
+    if planned.module is module:  # A shallow copy shares it with its original.
+        planned.planner = None  # A framework may have wrapped it since, and will go on calling it.
+        planned.stop_watching()
+        vars(planned).pop("step", None)
     return module
 
 

@@ -117,3 +117,10 @@ def test_torch_compile_around_or_inside_is_said_to_do_nothing(wrap):
 def test_what_cannot_be_enabled(module, message):
     with pytest.raises(ff.UsageError, match=message):
         enable(module, "1MiB")
+
+
+def test_disabling_a_shallow_copy_leaves_the_original_enabled():
+    module = enable(nn.Linear(16, 16), "1MiB")
+    disable(copy.copy(module))
+    module(torch.ones(8, 16)).sum().backward()
+    assert step_of(module).plan.budget == 2**20
