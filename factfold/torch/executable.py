@@ -15,7 +15,13 @@ from factfold.ir import UsageError
 from . import kernels
 from .capture import Step
 from .codegen import Code
-from .private.autograd import backward_keeps_graph, is_absent, take_saved_tensors, version_of
+from .private.autograd import (
+    backward_keeps_graph,
+    inside_backward,
+    is_absent,
+    take_saved_tensors,
+    version_of,
+)
 from .private.dynamo import without_autocast
 from .tensors import axis_order, tensor_type_of
 
@@ -52,6 +58,7 @@ class _BackwardPass:
         self.executable, self._symbols = executable, symbols
         step, stretches = executable.step, executable.code.stretches
         self._stepped = [inputs[position] for position in step.updated]
+        self._is_nested = inside_backward()
         # Autograd checks saved tensors only as the first stretch starts; a hook comes later.
         self._read = deque(
             [(n, inputs[n], version_of(inputs[n])) for n in stretch.reads] for stretch in stretches
@@ -71,6 +78,12 @@ class _BackwardPass:
                 "a planned step frees tensors as its backward pass goes, so retain_graph=True and "
                 "create_graph=True would break the budget: add the losses up and call backward "
                 "once, or run the step again for each"
+            )
+        if self._stepped and self._is_nested:
+            raise UsageError(
+                "under a reentrant checkpoint each call has a backward pass of its own, so "
+                "optimizer= could step on part of a gradient: take the checkpoint away, or pass "
+                "use_reentrant=False"
             )
         orders = self.executable.tangent_orders
         tangents = {n: _take_tangent(arrived, n, order) for n, order in orders.items()}

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from factfold.ir import UsageError
 
 from .private.autograd import after_backward, backward_id, inside_ddp
-from .private.tracing import allocations_during, measuring_thread
+from .private.tracing import allocations_during, measuring_thread, storage_key
 
 # Some optimizers, such as RAdam, take another path once they have warmed up.
 _LATE_STEP = 1000
@@ -46,12 +46,15 @@ class Updates:
             elif parameter.grad is not None:
                 _step_alone(self.optimizer, groups[id(parameter)], parameter)
                 parameter.grad = None
+                # A fused update, or one through `.data`, would go unseen by a later reader.
+                torch.autograd.graph.increment_version(parameter)
 
         def remove_hooks() -> None:
             while handles:
                 handles.pop().remove()
 
-        handles = [p.register_post_accumulate_grad_hook(step) for p in parameters]  # type: ignore[no-untyped-call]
+        trained = (p for p in parameters if p.requires_grad)  # Some may have been frozen since.
+        handles = [p.register_post_accumulate_grad_hook(step) for p in trained]  # type: ignore[no-untyped-call]
         after_backward(remove_hooks)
 
 
@@ -91,6 +94,7 @@ def find_updates(
             "with mixed float16, optimizer= would step on gradients before a GradScaler can "
             "unscale them: use bfloat16, or leave it out"
         )
+    _refuse_aliases(inputs, owned)
     paths = {id(group): _code_path(group) for group in optimizer.param_groups}
     memory = []
     for position in owned:
@@ -103,6 +107,35 @@ def find_updates(
                 _measured[key] = worker.submit(_measure, optimizer, group, parameter).result()
         memory.append((position, _measured[key]))
     return Updates(optimizer, tuple(memory))
+
+
+def _refuse_aliases(inputs: Sequence[Any], stepped: Sequence[int]) -> None:
+    """An update waits for the readers of its parameter, but not of another tensor in its memory."""
+    sharing = defaultdict[int, list[torch.Tensor]](list)
+    for tensor in filter(torch.is_tensor, inputs):
+        sharing[storage_key(tensor)].append(tensor)
+    updated = {id(inputs[position]) for position in stepped}
+    for tensors in (group for group in sharing.values() if len(group) > 1):
+        end = updated_end = 0
+        for tensor in sorted(tensors, key=_byte_span):
+            start, stop = _byte_span(tensor)
+            if start < min(stop, end if id(tensor) in updated else updated_end):
+                raise UsageError(
+                    f"a tensor of shape {list(tensor.shape)} shares memory with another, so "
+                    "optimizer= would change one while the backward pass still reads the other: "
+                    "tie weights by using one Parameter twice, not through .data, and take views "
+                    "of it inside the module"
+                )
+            end = max(end, stop)
+            if id(tensor) in updated:
+                updated_end = max(updated_end, stop)
+
+
+def _byte_span(tensor: torch.Tensor) -> tuple[int, int]:
+    """Where in its storage a tensor starts and stops."""
+    start, steps = int(tensor.storage_offset()), zip(tensor.shape, tensor.stride(), strict=True)
+    count = tensor.numel() and 1 + sum((extent - 1) * stride for extent, stride in steps)
+    return start * tensor.itemsize, (start + count) * tensor.itemsize
 
 
 def _groups(optimizer: Optimizer) -> dict[int, dict[str, Any]]:

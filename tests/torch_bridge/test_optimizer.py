@@ -9,6 +9,7 @@ import copy
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.utils.checkpoint import checkpoint
 
 import factfold as ff
 from tests.torch_bridge.support import Loss, layers, mlp, peak_of, planned, recomputed
@@ -66,6 +67,64 @@ def test_only_a_backward_pass_through_the_step_updates_and_only_once():
     theirs.step()
     torch.testing.assert_close(module.state_dict(), plain.state_dict())
     torch.testing.assert_close(module.layers[2].weight.grad, plain.layers[2].weight.grad)
+
+
+def test_a_parameter_frozen_after_the_forward_pass_is_left_alone():
+    module = mlp(2)
+    plain, x = copy.deepcopy(module), torch.randn(8, 16)
+    ours, theirs = (torch.optim.SGD(m.parameters(), lr=1) for m in (module, plain))
+    for model in (planned(module, "100%", optimizer=ours), plain):
+        loss = model(x)
+        model.layers[2].requires_grad_(False)
+        loss.backward()
+    theirs.step()
+    torch.testing.assert_close(module.state_dict(), plain.state_dict())
+
+
+def test_a_call_whose_parameters_a_fused_update_has_changed_is_an_error():
+    module, x = mlp(2), torch.randn(8, 16)
+    step = planned(module, "100%", optimizer=torch.optim.SGD(module.parameters(), fused=True))
+    first, second = step(x), step(-x)
+    first.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        second.backward()
+
+
+def test_checkpoints_around_two_calls_step_once_or_are_refused():
+    module = layers(1)
+    plain, x = copy.deepcopy(module), torch.randn(8, 16, requires_grad=True)
+    ours, theirs = (torch.optim.SGD(m.parameters(), lr=1) for m in (module, plain))
+    step = planned(module, "100%", optimizer=ours)
+
+    def twice(**options):
+        checkpoint(step, checkpoint(step, x, **options), **options).sum().backward()
+
+    with pytest.raises(ff.UsageError, match="use_reentrant=False"):
+        twice(use_reentrant=True)
+    twice(use_reentrant=False)
+    plain(plain(x)).sum().backward()
+    theirs.step()
+    torch.testing.assert_close(module.state_dict(), plain.state_dict())
+
+
+def test_parameters_may_share_a_storage_but_not_their_elements():
+    module, x = mlp(2), torch.randn(8, 16)
+    plain = copy.deepcopy(module)
+    nn.utils.vector_to_parameters(
+        nn.utils.parameters_to_vector(module.parameters()), module.parameters()
+    )
+    ours, theirs = (torch.optim.SGD(m.parameters(), lr=1) for m in (module, plain))
+    step = planned(module, "100%", optimizer=ours)
+    for model in (step, plain):
+        model(x).backward()
+    theirs.step()
+    torch.testing.assert_close(module.state_dict(), plain.state_dict())
+
+    with pytest.raises(ff.UsageError, match="shares memory"):
+        step(module.layers[2].weight.data[8:])
+    module.layers[2].weight.data = module.layers[0].weight.data.T
+    with pytest.raises(ff.UsageError, match="shares memory"):
+        step(x)
 
 
 def test_optimizers_that_cannot_step_there_are_refused():

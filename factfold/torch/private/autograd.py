@@ -22,6 +22,10 @@ def backward_id() -> int:
     return torch._C._current_graph_task_id()
 
 
+def inside_backward() -> bool:
+    return backward_id() != -1
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Call this once the running backward pass has ended, before it returns."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
