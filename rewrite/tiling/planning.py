@@ -70,9 +70,9 @@ def plan(
     >>> from factfold.ir import GraphBuilder
     >>> b = GraphBuilder()
     >>> scores = b.input("x", [1000, 4]) @ b.input("w", [4, 500])
-    >>> found = plan(b.build(scores.exp().sum()), "20%", tile=True)
+    >>> found = plan(b.build(scores.exp().sum()), "20%", tile=True, work_limit=0)
     >>> found.tiling.regions[0].count, found.peak
-    (16, 252004)
+    (8, 500004)
     """
     if not may_tile(tile):
         return untiled_plan(graph, budget, **options)

@@ -102,7 +102,7 @@ class Tiler:
             graph = self.prepare() if self._index is None else self._index.graph
             delivered = {name for part in self.model.parts or () for name in part}
             values = (value.name for node in graph.nodes for value in node.outputs)
-            self._index = TileIndex(graph, shape, delivered.intersection(values))
+            self._index = TileIndex(graph, shape, filter(delivered.__contains__, values))
         return self._index
 
     def variant(self, candidate: Candidate, shape: Shape) -> Variant:
