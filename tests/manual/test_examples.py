@@ -48,8 +48,9 @@ def test_docstrings(path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages(page, capsys, monkeypatch):
-    script = ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", script)  # Dynamo looks globals up by module.
+    # Dynamo looks globals up by the module's name, and remembers what it found.
+    script = ModuleType("example_" + page.stem.replace("-", "_"))
+    monkeypatch.setitem(sys.modules, script.__name__, script)
     for code in blocks(page, "python"):
         if "import torch" in code and find_spec("torch") is None:
             pytest.skip("the torch extra is not installed")
