@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
@@ -84,6 +85,13 @@ def _refuse_local_names(names: set[str], run: Execution, inputs: Container[str])
         )
 
 
+def _warn_of_unrelated_names(facts: list[set[str]], related: set[str]) -> None:
+    for _ in facts:  # A name of the user's own may link one fact to the next.
+        related = related.union(*(names for names in facts if names & related))
+    if unrelated := ", ".join(sorted(set().union(*facts) - related)):
+        warnings.warn(f"no access or branch depends on {unrelated}: is it misspelt?", stacklevel=4)
+
+
 def _is_input(name: str, inputs: Container[str]) -> bool:
     return name in inputs or bool(re.search(r"\.(min|extent|stride)\.[0-9]+$", name))
 
@@ -98,7 +106,9 @@ class _Checker:
             terms += access.memory.extents if isinstance(access.memory, Allocation) else ()
         known = {v.payload: v.sort for v in self.prover.variables(*terms)}
         facts = as_facts(given, sorts=known)
-        _refuse_local_names({v.payload for v in self.prover.variables(*facts)}, run, known)
+        named = [{v.payload for v in self.prover.variables(fact)} for fact in facts]
+        _refuse_local_names(set().union(*named), run, known)
+        _warn_of_unrelated_names(named, set(known))
         if facts and Facts(facts).contradictory:
             raise UsageError("the given facts contradict each other, so they prove anything")
         self.given = tuple(map(run.values.scalar, facts))

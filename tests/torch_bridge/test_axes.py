@@ -1,5 +1,7 @@
 """Each stated axis of a PyTorch operator, against the real kernel on real tiles."""
 
+from types import SimpleNamespace
+
 import pytest
 
 pytest.importorskip("torch", reason="the torch extra is not installed")
@@ -17,6 +19,7 @@ from factfold.torch.arguments import Arguments, decode, encode
 from factfold.torch.aten import describe_call
 from factfold.torch.private.tracing import observing_operators
 from factfold.torch.tensors import type_of
+from factfold.torch.tiling.gradients import _is_linear
 from tests.torch_bridge import tiling_cases
 
 EXTENTS = st.tuples(*[st.integers(2, 5)] * 3)
@@ -103,6 +106,26 @@ def test_every_stated_axis_holds_for_the_real_kernel(extents, seed):
     checked = set().union(*(check(case, extents, seed) for case in cases))
     stated = {name for name, rule in axes._rules.items() if rule is not axes._reshape}
     assert {name for name in stated if name.startswith("aten.")} - checked == set()
+
+
+def test_what_is_taken_as_linear_scales_with_its_operands():
+    source = node_of(torch.ops.aten.exp.default, (torch.ones(1),), {})[0]
+    graph, seen = SimpleNamespace(producer=lambda _: source), set()
+    for op, args, kwargs in (
+        c for case in tiling_cases.CASES for c in calls_in(case, (2, 3, 4), 0)
+    ):
+        with torch.no_grad():
+            node, tensors, results = node_of(op, args, kwargs)
+            floats = [value.name for value in node.inputs if "float" in value.dtype]
+            for scaled in (*([name] for name in floats), floats):
+                if scaled and _is_linear(graph, node, scaled):
+                    pairs = zip(node.inputs, tensors, strict=True)
+                    operands = [x * -2 if value.name in scaled else x for value, x in pairs]
+                    args, kwargs = decode(op, operands, node.attributes)
+                    found, expected = tensors_in(op(*args, **kwargs)), [y * -2 for y in results]
+                    torch.testing.assert_close(found, expected, msg=f"{node}: {scaled}")
+                    seen.add(op.overloadpacket.__name__)
+    assert {"mm", "mul", "add", "native_layer_norm_backward", "nll_loss_backward"} <= seen
 
 
 def test_batch_norm_in_training_and_causal_queries_are_needed_whole():

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -48,6 +49,17 @@ def test_each_call_is_counted_so_tiles_are_no_finer_than_needed():
     assert 2 == loose.tiled_regions[0].count < tight.tiled_regions[0].count
     assert 0 < loose.overhead < tight.overhead
     assert not ff.plan(attention(), "100%", **QUICK).tiled_regions
+
+
+def test_a_wish_applies_to_every_tile_of_its_node():
+    b = ff.GraphBuilder()
+    wide = (b.input("q", [256, 8]) @ b.input("k", [8, 256])).named("wide")
+    deep = wide.tanh().exp().named("deep")
+    graph = b.build((deep.sum(1, keepdims=True) * wide).sum(1))
+    for wish, runs in (({"keep": ["wide"]}, {1}), ({"discard": ["wide"]}, {2})):
+        plan = ff.plan(graph, "20%", tile=True, work_limit=20_000, **wish)
+        tiles = [name for name in plan.schedule if re.fullmatch(r"wide\[\d+\]", name)]
+        assert {tiles.count(name) for name in tiles} == runs
 
 
 def test_the_report_says_what_and_why_and_what_its_bound_covers():

@@ -146,6 +146,13 @@ def test_given_facts_are_about_inputs():
             statuses("for (x, 0, w) {\n f[x] = 0\n}", fact)
 
 
+def test_a_fact_that_bears_on_nothing_gets_a_warning(recwarn):
+    loop = "for (x, 0, size) {\n f[x] = 0\n}"
+    assert statuses(loop, "k < 4", "size == 2*k") == ["proved"] and not recwarn
+    with pytest.warns(UserWarning, match="depends on szie"):
+        assert statuses(loop, "szie < 8") == ["refuted"]
+
+
 def test_a_load_may_be_as_wide_as_what_was_stored():
     assert statuses("f[0] = f[7]\nf[0] = (int64)0") == ["unknown", "proved", "proved"]
 
