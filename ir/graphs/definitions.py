@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
-
 from ..terms import Op, Term, apply, select
 from .elements import (
     Apply,
@@ -114,6 +112,8 @@ def _arithmetic(
 
 def _require_integers(site: Site, function: str, left: Any, right: Any) -> None:
     """NumPy refuses a scalar that the element type cannot hold, and a negative power."""
+    import numpy as np
+
     held = np.iinfo(site.type.dtype)
     for scalar in (s for s in (left, right) if isinstance(s, Term) and s.sort.is_int):
         least = 0 if function == "pow" and scalar is right else held.min

@@ -75,7 +75,7 @@ def plan_tree(
     >>> s = b.apply("sum", b.apply("exp", b.apply("exp", y)))
     >>> tree = plan_tree(b.build(b.apply("sum", y * s)), 1000, given=["1 <= n", "n <= 100"])
     >>> tree.branches[0]
-    if (n <= 83): no extra compute
+    if n <= 83: no extra compute
     >>> tree.plan_at({"n": 90}).peak
     724
     """

@@ -98,7 +98,7 @@ def test_runs_equal_the_unplanned_run_within_the_budget(tree):
 def test_shapes_outside_name_the_fact_that_they_break(tree):
     with pytest.raises(SpecializationFailure, match=r"b = 6, n = 17 .* b\*n <= 96"):
         tree.select({"b": 6, "n": 17})
-    with pytest.raises(SpecializationFailure, match=r"\(n <= 24\)"):
+    with pytest.raises(SpecializationFailure, match="breaks n <= 24"):
         tree.run({"x": np.ones((1, 25, 4), "float32")})
     with pytest.raises(SpecializationFailure, match="outside the range"):
         tree.specialization.dispatch({"b": 0, "n": 2})

@@ -100,8 +100,8 @@ def test_one_access(body, expected):
 
 
 def test_an_index_that_is_loaded_has_its_types_range():
-    assert statuses("f[int32(a[0])/32] = 0", "a.extent.0 > 0") == ["proved", "proved"]
-    assert statuses("f[int32(a[0])/31] = 0", "a.extent.0 > 0") == ["proved", "refuted"]
+    assert statuses("f[int32(a[0])/32] = 0") == ["proved", "proved"]
+    assert statuses("f[int32(a[0])/31] = 0") == ["proved", "refuted"]
     assert statuses("f[f[0]] = 0") == ["proved", "unknown"]
 
 
