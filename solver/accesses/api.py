@@ -103,7 +103,8 @@ class _Checker:
         terms += [fact for guard in run.guards for fact in guard.path.control]
         for access in run.accesses:
             terms += [access.index, access.is_live, *access.path.control]
-            terms += access.memory.extents if isinstance(access.memory, Allocation) else ()
+            if access.memory is not None:
+                terms += [term for pair in dimensions_of(access.memory) for term in pair]
         known = {v.payload: v.sort for v in self.prover.variables(*terms)}
         facts = as_facts(given, sorts=known)
         named = [{v.payload for v in self.prover.variables(fact)} for fact in facts]

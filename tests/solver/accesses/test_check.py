@@ -99,9 +99,10 @@ def test_one_access(body, expected):
     assert statuses(body) == [expected]
 
 
+@pytest.mark.filterwarnings("error")  # The fact matters, though only the buffer's bounds name it.
 def test_an_index_that_is_loaded_has_its_types_range():
-    assert statuses("f[int32(a[0])/32] = 0") == ["proved", "proved"]
-    assert statuses("f[int32(a[0])/31] = 0") == ["proved", "refuted"]
+    assert statuses("f[int32(a[0])/32] = 0", "a.extent.0 > 0") == ["proved", "proved"]
+    assert statuses("f[int32(a[0])/31] = 0", "a.extent.0 > 0") == ["proved", "refuted"]
     assert statuses("f[f[0]] = 0") == ["proved", "unknown"]
 
 
