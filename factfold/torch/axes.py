@@ -128,6 +128,15 @@ def _leading(x: Operand, count: int) -> list[int | None]:
     return [dim if dim < count else None for dim in range(x.rank)]
 
 
+def _all_leading(call: Call, count: int) -> list[TileAxis]:
+    """The first dimensions of every tensor, whatever their ranks."""
+    inputs, outputs = (
+        [(shape, [dim if dim < count else None for dim in range(len(shape))]) for shape in side]
+        for side in (call.inputs, call.outputs)
+    )
+    return labelled_axes(inputs, outputs)
+
+
 def _states(names: str) -> Callable[[Rule], Rule]:
     """Give a rule to the ATen operators named; ``mm`` is short for ``mm.default``."""
 
@@ -144,7 +153,7 @@ def _states(names: str) -> Callable[[Rule], Rule]:
     "gelu gelu_backward elu elu_backward leaky_relu leaky_relu_backward mish mish_backward "
     "hardtanh hardtanh_backward hardswish hardswish_backward hardsigmoid hardsigmoid_backward "
     "softplus softplus_backward log_sigmoid_forward log_sigmoid_backward _prelu_kernel "
-    "_prelu_kernel_backward native_dropout_backward masked_fill.Tensor floor_divide"
+    "_prelu_kernel_backward native_dropout_backward masked_fill.Tensor floor_divide fill.Tensor"
 )
 def _pointwise(call: Call) -> Sequence[TileAxis]:
     return pointwise_axes(call.inputs, call.outputs)
@@ -176,7 +185,7 @@ def _permutation(call: Call) -> Sequence[TileAxis]:
 @_states(
     "_softmax _log_softmax _safe_softmax softmax.int log_softmax.int _softmax_backward_data "
     "_log_softmax_backward_data cumsum cumprod logcumsumexp sort sort.stable topk glu glu_backward "
-    "cat split.Tensor split_with_sizes slice_scatter"
+    "cat split.Tensor split_with_sizes slice_scatter cummax cummin linalg_cross"
 )
 def _along_dim(call: Call) -> Sequence[TileAxis]:
     return axes_except([call.args.dim], call.inputs, call.outputs)
@@ -185,6 +194,23 @@ def _along_dim(call: Call) -> Sequence[TileAxis]:
 @_states("flip roll")
 def _along_dims(call: Call) -> Sequence[TileAxis]:
     return axes_except(call.args.dims, call.inputs, call.outputs) if call.args.dims else ()
+
+
+@_states("_fft_c2c _fft_r2c _fft_c2r")
+def _fourier_transform(call: Call) -> Sequence[TileAxis]:
+    return axes_except(call.args.dim, call.inputs, call.outputs)
+
+
+@_states("view_as_real view_as_complex")
+def _complex_view(call: Call) -> Sequence[TileAxis]:
+    return _all_leading(call, min(len(call.inputs[0]), len(call.outputs[0])))
+
+
+@_states("repeat")
+def _repeat(call: Call) -> Sequence[TileAxis]:
+    counts = enumerate(call.args.repeats)
+    labels = [dim if known(as_size(count)) == 1 else None for dim, count in counts]
+    return call.axes({call.args.self: labels}, [labels])
 
 
 @_states("slice.Tensor")
@@ -231,6 +257,13 @@ def _select(call: Call) -> Sequence[TileAxis]:
     return reduction_axes(call.inputs[0], call.outputs, [call.args.dim], None)
 
 
+@_states("select_scatter")
+def _select_scatter(call: Call) -> Sequence[TileAxis]:
+    a = call.args
+    labels = _around(a.self, a.dim, None)
+    return call.axes({a.self: labels, a.src: [dim for dim in labels if dim is not None]}, [labels])
+
+
 @_states("stack select_backward")
 def _stack(call: Call) -> Sequence[TileAxis]:
     shape, labels = call.outputs[0], list(range(len(call.inputs[0])))
@@ -249,7 +282,8 @@ _states("sum sum.dim_IntList")(partial(_reduction, "sum"))
 _states("mean mean.dim")(partial(_reduction, "mean"))
 _states(
     "amax amin max.dim min.dim argmax argmin logsumexp var.correction std.correction "
-    "var_mean.correction linalg_vector_norm prod.dim_int any.dim all.dim"
+    "var_mean.correction std_mean.correction linalg_vector_norm norm.ScalarOpt_dim prod.dim_int "
+    "any.dim all.dim nansum median.dim kthvalue"
 )(partial(_reduction, None))
 
 
@@ -269,6 +303,18 @@ def _linear(call: Call) -> Sequence[TileAxis]:
     columns = "j" * (a.weight.rank > 1)
     inputs = {a.input: [*rows, "k"], a.weight: "jk", a.bias: [*rows, *columns]}
     return call.axes(inputs, [[*rows, *columns]], a.bias)
+
+
+@_states("_euclidean_dist _cdist_forward _cdist_backward")
+def _distances(call: Call) -> Sequence[TileAxis]:
+    a, batch = call.args, range(call.args.x1.rank - 2)
+    if len({x.rank for x in call.operands}) > 1:
+        return ()
+    pairs, left = [*batch, "i", "j"], [*batch, "i", None]
+    inputs: dict[Operand, Labels] = {a.x1: left, a.x2: [*batch, "j", None]}
+    if not hasattr(a, "grad"):
+        return call.axes(inputs, [pairs])
+    return call.axes(inputs | {a.grad: pairs, a.cdist: pairs}, [left])
 
 
 @_states("native_layer_norm layer_norm rms_norm")
@@ -333,11 +379,13 @@ _WINDOWS = (
     "avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d "
     "max_pool2d_with_indices max_pool3d_with_indices upsample_nearest1d upsample_nearest2d "
     "upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_bicubic2d reflection_pad1d "
-    "reflection_pad2d replication_pad1d replication_pad2d"
+    "reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d "
+    "adaptive_max_pool3d _upsample_bilinear2d_aa"
 )
 
 
-@_states(" ".join(f"{name} {name}_backward" for name in _WINDOWS.split()) + " max_pool2d")
+@_states("max_pool2d max_unpool2d")
+@_states(" ".join(f"{name} {name}_backward" for name in _WINDOWS.split()))
 def _by_image(call: Call) -> Sequence[TileAxis]:
     """Pooling, resampling and padding treat each channel of each image alone."""
     (spatial,) = re.findall(r"(\d)d", call.node.operator.name)
@@ -345,6 +393,16 @@ def _by_image(call: Call) -> Sequence[TileAxis]:
     if hasattr(call.args, "input_size"):
         return stating_shape("input_size", call.outputs[0], axes)
     return axes
+
+
+@_states("pixel_shuffle pixel_unshuffle im2col col2im")
+def _regrouping_channels(call: Call) -> Sequence[TileAxis]:
+    return _all_leading(call, max(len(call.inputs[0]), len(call.outputs[0])) - 3)
+
+
+@_states("channel_shuffle grid_sampler_2d grid_sampler_2d_backward")
+def _by_sample(call: Call) -> Sequence[TileAxis]:
+    return _all_leading(call, 1)
 
 
 @_states(
@@ -417,6 +475,13 @@ def _index_select(call: Call) -> Sequence[TileAxis]:
     a = call.args
     inputs: dict[Operand, Labels] = {a.self: _around(a.self, a.dim, None), a.index: ["picked"]}
     return call.axes(inputs, [_around(a.self, a.dim, "picked")])
+
+
+@_states("index_copy index_fill.int_Scalar")
+def _index_write(call: Call) -> Sequence[TileAxis]:
+    a = call.args
+    table = _around(a.self, a.dim, None)
+    return call.axes(dict.fromkeys((a.self, getattr(a, "source", a.self)), table), [table])
 
 
 @_states("index_add")

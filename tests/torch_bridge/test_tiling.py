@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import factfold as ff
 import factfold.torch
-from factfold.torch.tiling.decompositions import decompose, with_defaults
+from factfold.torch.tiling.decompositions import decompose
 from tests.torch_bridge import tiling_cases
 from tests.torch_bridge.support import (
     Formula,
@@ -245,24 +245,24 @@ def test_a_range_of_lengths_is_tiled_where_it_must_be():
 
 
 @slow
-def test_spelling_out_the_losses_keeps_each_value_and_gradient():
+@pytest.mark.parametrize("case", [tiling_cases.losses, tiling_cases.spelled_out])
+def test_spelling_out_keeps_each_value_and_gradient_and_gives_axes(case):
     tensors = []
     makers = [lambda *a, f=f: tensors.append(f(*a)) or tensors[-1] for f in tiling_cases.makers(0)]
-    list(tiling_cases.losses(*makers, 3, 4, 2))
+    list(case(*makers, 3, 4, 2))
 
     def function(*given):
         given, leaves = iter(given), [x for x in given if x.requires_grad]
-        results = list(tiling_cases.losses(*[lambda *_: next(given)] * 2, 3, 4, 2))
+        results = list(case(*[lambda *_: next(given)] * 2, 3, 4, 2))
         total = sum(result.sin().sum() for result in results)
         gradients = torch.autograd.grad(total, leaves, allow_unused=True)
         return [*results, *(gradient for gradient in gradients if gradient is not None)]
 
     traced = make_fx(function)(*tensors)
     spelled = decompose(factfold.torch.import_graph(traced))
-    forward = [
-        n for n in spelled.nodes if "loss" in n.operator.name and "back" not in n.operator.name
-    ]
-    assert forward and not [n for n in forward if with_defaults(n)["reduction"]]
+    large = (n for n in spelled.nodes if any(len(v.shape) > 1 for v in (*n.inputs, *n.outputs)))
+    whole = {n.operator.name for n in large if n.inputs and not (n.written or ff.axes_of(n))}
+    assert whole <= {"aten.triu.default"}  # That of a transpose is left as it is.
     with torch.no_grad():
         torch.testing.assert_close(list(factfold.torch.to_fx(spelled)(*tensors)), traced(*tensors))
 

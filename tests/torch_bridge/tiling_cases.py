@@ -17,6 +17,7 @@ def pointwise(t, i, a, b, c):
     yield from (f(x) + x for f in (torch.zeros_like, torch.ones_like, lambda x: aten.fill(x, 2)))
     yield from (torch.full_like(x, 2) * x, x.masked_fill(i(2, b, c) > 0, t()), t(c).expand(a, b, c))
     yield from (x.detach() // 0.3, aten.copy(x.detach(), t(c).detach()))
+    yield aten.fill(x, t())
     yield aten.native_dropout_backward(x, i(2, a, b, c) > 0, 2.0)
     yield from (x + f((a, b, c)) for f in (torch.zeros, torch.ones, lambda s: torch.full(s, 3.0)))
 
@@ -27,7 +28,9 @@ def views(t, i, a, b, c):
     yield from (long[:, :-1], long[:, 1:], long[:, 1:-1], aten.slice(x, 1, 0, 2**62))
     yield from (*x.unbind(-2), *x.split(1, 2), *x.split([1, b - 1], 1), torch.stack([x, 2 * x], 1))
     yield from (torch.cat([x, long], -2), x.flip(0), x.roll(1, 1), F.pad(x, (0, 0, 1, 2), value=3))
-    yield x.slice_scatter(t(a, 1, c), 1, 1, 2)
+    yield from (x.slice_scatter(t(a, 1, c), 1, 1, 2), x.select_scatter(t(a, c), -2, 1))
+    yield from (x.repeat(1, 2, 1), x.repeat(2, 1, 1, 3), x.repeat(1, 1, 1, 1))
+    yield torch.view_as_real(torch.view_as_complex(t(a, b, 2)) * 1j)
 
 
 def reductions(t, i, a, b, c):
@@ -45,6 +48,9 @@ def reductions(t, i, a, b, c):
     yield from (f(x, 1) for f in (*along, torch.argmin, torch.softmax, torch.log_softmax))
     yield from (f(x, -1) for f in (torch.cumsum, torch.cumprod, torch.logcumsumexp))
     yield from (f(x, 0)[0] for f in (torch.max, torch.min, torch.sort, torch.var_mean))
+    yield from (f(x, 1)[0] for f in (torch.cummax, torch.cummin, torch.median, torch.std_mean))
+    yield from (x.kthvalue(2, 0)[0], x.nansum(-1), aten.norm.ScalarOpt_dim(x, 3, [1]))
+    yield from (torch.fft.irfft(torch.fft.rfft(x, dim=1), dim=1), torch.fft.fft2(x * 1j).abs())
     yield from (x.topk(1, 1)[0], x.sort(dim=1, stable=True)[0], torch.linalg.vector_norm(x, dim=1))
     yield from ((x > 0).any(1), (x > 0).all(-1), aten._safe_softmax(x, 1), F.glu(t(a, 2 * b, c), 1))
 
@@ -55,6 +61,9 @@ def products(t, i, a, b, c):
         torch.addmm(t(*s), t(a, b), t(b, c), beta=2, alpha=3) for s in ([c], [a, 1], [a, c])
     )
     yield torch.baddbmm(t(a, c), t(2, a, b), t(2, b, c), beta=0.5)
+    yield from (torch.linalg.cross(t(a, 3, b), t(1, 3, b), dim=1), torch.cdist(t(a, c), t(b, c), 1))
+    yield from (torch.cdist(t(2, a, c), t(n, b, c), 3) for n in (1, 2))
+    yield aten._euclidean_dist(t(2, a, c), t(2, b, c))
 
 
 def normalizations(t, i, a, b, c):
@@ -85,6 +94,18 @@ def images(t, i, a, b, c):
     yield from (F.interpolate(x, size=(5, 3), mode=mode) for mode in ("bilinear", "bicubic"))
     for mode in ("reflect", "replicate"):
         yield from (F.pad(line, (1, 2), mode), F.pad(x, (1, 0, 2, 1), mode))
+        yield F.pad(cube, (1, 0, 2, 1, 0, 1), mode)
+    yield from (
+        F.adaptive_max_pool3d(cube, 2),
+        F.interpolate(x, 3, None, "bilinear", antialias=True),
+    )
+    yield F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape)
+    yield from (F.pixel_shuffle(t(a, b, 4, 2, c), 2), F.pixel_unshuffle(t(a, b, 4, 2), 2))
+    yield from (F.unfold(x, 2), F.unfold(x[0], 2), F.fold(t(a, 4, b), (2, b + 1), 2))
+    yield from (
+        F.channel_shuffle(t(a, 4, b, c), 2),
+        F.grid_sample(x, t(a, b, c, 2), align_corners=True),
+    )
 
 
 def attention(t, i, a, b, c):
@@ -110,6 +131,7 @@ def indexing(t, i, a, b, c):
     x, rows = t(a, b, c), i(b, 5)
     yield from (F.embedding(i(a, b, 3), t(a, c), 0, scale_grad_by_freq=f) for f in (False, True))
     yield from (x.index_select(1, rows), x.index_add(-2, rows, t(a, 5, c), alpha=2))
+    yield from (x.index_fill(1, i(b, 1), 2.0), x.index_copy(-2, i(b, 1), t(a, 1, c)))
     for index in (i(b, a, 5, c), i(b, 1, 5, c - 1)):
         source = t(*index.shape)
         yield from (x.gather(1, index), x.scatter_add(1, index, source), x.scatter(1, index, 2.0))
@@ -125,6 +147,16 @@ def indexing(t, i, a, b, c):
         yield aten.index_put(x, indices, t(), False)
 
 
+def spelled_out(t, i, a, b, c):
+    """Operators that get their axes by a decomposition."""
+    x = t(a, b, c)
+    yield from (x.tril(), x.triu(1), x.tril(-1), x.transpose(1, 2).triu(), (x > 0).triu() * x)
+    yield from (x * torch.eye(b, c), t(a, a) * torch.eye(a, dtype=torch.bool))
+    yield from (x.index_put((i(2, *mask) > 0,), t().detach()) for mask in ([a, b, c], [a, b], [a]))
+    blanks = (x.new_empty(a, b, c), torch.empty_like(x), torch.empty(a, b, c))
+    yield from (aten.copy(blank.detach(), x.detach()) for blank in blanks)
+
+
 CASES = (
     pointwise,
     views,
@@ -135,6 +167,7 @@ CASES = (
     attention,
     losses,
     indexing,
+    spelled_out,
 )
 
 

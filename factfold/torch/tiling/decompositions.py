@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from factfold.ir import Graph, GraphEditor, Node, Trait, known, same_shape
+from factfold.ir import Graph, GraphEditor, Node, Trait, Value, known, same_shape
 from factfold.rewrite import remove_dead_code, summing_dtype
 
 from ..arguments import arguments_of, target_of
@@ -102,11 +102,57 @@ def _elementwise_loss(_: Graph, node: Node, arguments: Arguments) -> Spelling:
     return None if arguments["self"].dtype == "float16" else backward
 
 
+def _is_in_order(*values: Value) -> bool:
+    return all(tensor_type_of(value).is_contiguous for value in values)
+
+
 def _new_tensor(fill: int | None, _: Graph, node: Node, arguments: Arguments) -> Spelling:
     """``x.new_zeros(...)`` needs nothing of ``x``, which could otherwise not be tiled."""
     kind = tensor_type_of(node.outputs[0])
     options: dict[str, Any] = {"dtype": torch_dtype(kind.dtype), "device": kind.device}
+    arguments.setdefault("size", list(kind.shape))
+    if not kind.is_contiguous:
+        return None
     return lambda a: torch.full(a["size"], a["fill_value"] if fill is None else fill, **options)
+
+
+def _positions(rows: int, columns: int, device: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """A matrix's row and column numbers. Unlike its diagonal, they can be sliced."""
+    return torch.arange(rows, device=device).unsqueeze(1), torch.arange(columns, device=device)
+
+
+def _identity(_: Graph, node: Node, arguments: Arguments) -> Spelling:
+    kind = tensor_type_of(node.outputs[0])
+
+    def spelled(a: Arguments) -> torch.Tensor:
+        row, column = _positions(a["n"], a.get("m", a["n"]), kind.device)
+        return (row == column).to(torch_dtype(kind.dtype))
+
+    return spelled
+
+
+def _triangle(is_upper: bool, _: Graph, node: Node, arguments: Arguments) -> Spelling:
+    def spelled(a: Arguments) -> torch.Tensor:
+        x: torch.Tensor = a["self"]
+        row, column = _positions(x.shape[-2], x.shape[-1], x.device)
+        edge = row + a["diagonal"]
+        return x.masked_fill(column < edge if is_upper else column > edge, 0)
+
+    return spelled if _is_in_order(*node.inputs, *node.outputs) else None
+
+
+def _masked_write(_: Graph, node: Node, arguments: Arguments) -> Spelling:
+    """``x[mask] = number`` treats each element alone, unlike other writes by index."""
+
+    def spelled(a: Arguments) -> Any:
+        x, (mask,) = a["self"], a["indices"]
+        return torch.where(mask[(..., *[None] * (x.ndim - mask.ndim))], a["values"], x)
+
+    mask, *others = arguments["indices"]
+    if others or mask is None or mask.dtype != "bool" or arguments["accumulate"]:
+        return None
+    is_number = not arguments["values"].shape
+    return spelled if is_number and _is_in_order(*node.inputs, *node.outputs) else None
 
 
 def _frozen_batch_norm(_: Graph, node: Node, arguments: Arguments) -> Spelling:
@@ -129,8 +175,7 @@ def _dropout(_: Graph, node: Node, arguments: Arguments) -> Spelling:
 
     is_plain = node.operator.random and "backward" not in node.attributes and node.device == "cpu"
     has_share = isinstance(arguments["p"], float) and 0 < arguments["p"] < 1
-    is_in_order = all(tensor_type_of(value).is_contiguous for value in node.outputs)
-    return masked if is_plain and has_share and is_in_order else None
+    return masked if is_plain and has_share and _is_in_order(*node.outputs) else None
 
 
 def _embedding_gradient(_: Graph, node: Node, arguments: Arguments) -> Spelling:
@@ -171,6 +216,7 @@ def _add_rows(total: torch.Tensor, a: Arguments) -> torch.Tensor:
 
 
 _EMBEDDING_GRADIENT = "aten.embedding_dense_backward.default"
+_BLANK = "new_zeros new_empty new_empty_strided empty_like"
 _LOSSES = [
     *(f"{name}{side}" for name in ELEMENTWISE_LOSSES.split() for side in ("", "_backward")),
     "binary_cross_entropy_with_logits",
@@ -179,9 +225,15 @@ _SPELLINGS: dict[str, Callable[[Graph, Node, Arguments], Spelling]] = {
     "aten.nll_loss_forward.default": _likelihood,
     "aten.nll_loss2d_forward.default": _likelihood,
     **{f"aten.{name}.default": _elementwise_loss for name in _LOSSES},
-    "aten.new_zeros.default": partial(_new_tensor, 0),
+    **{f"aten.{name}.default": partial(_new_tensor, 0) for name in _BLANK.split()},
+    "aten.empty.memory_format": partial(_new_tensor, 0),
     "aten.new_ones.default": partial(_new_tensor, 1),
     "aten.new_full.default": partial(_new_tensor, None),
+    "aten.eye.default": _identity,
+    "aten.eye.m": _identity,
+    "aten.tril.default": partial(_triangle, False),
+    "aten.triu.default": partial(_triangle, True),
+    "aten.index_put.default": _masked_write,
     "aten._native_batch_norm_legit_no_training.default": _frozen_batch_norm,
     "aten.native_dropout.default": _dropout,
     _EMBEDDING_GRADIENT: _embedding_gradient,
