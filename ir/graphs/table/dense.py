@@ -30,6 +30,13 @@ def _matmul_shape(first: ValueType, second: ValueType) -> TensorType:
     return tensor_type(shape, _common_dtype([a, b]))
 
 
+def _matmul(a: Any, b: Any) -> Any:
+    """NumPy rounds ``x @ x.T`` otherwise if both are one buffer, so merging values would show."""
+    if np.may_share_memory(a, b) and b.ndim > 1 and b.itemsize in b.strides[-2:]:
+        b = b.copy(order="K") if a.strides[-2:] == b.strides[:-3:-1] else b
+    return np.matmul(a, b)
+
+
 def _matmul_cost(inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Term:
     return product([2, inputs[0].shape[-1], outputs[0].elements])
 
@@ -123,7 +130,7 @@ def _batch_norm(
 
 
 OPERATORS = (
-    built_in("matmul", _matmul_shape, np.matmul, cost=_matmul_cost),
+    built_in("matmul", _matmul_shape, _matmul, cost=_matmul_cost),
     _reduction("sum", np.sum),
     _reduction("mean", np.mean),
     _reduction("max", np.max),

@@ -118,3 +118,12 @@ def test_reuse_lowers_the_peak_and_spares_what_is_read_later(b):
     assert operators(reused) == ["input", "exp", "add", "mul_", "sub_"]
     assert (ff.check_plan(graph).peak, ff.check_plan(reused.graph).peak) == (1200, 800)
     assert_equivalent(graph, reused.graph, inputs={"x": np.linspace(0, 1, 100, dtype="float32")})
+
+
+@pytest.mark.parametrize("shape", [(33, 65), (3, 40), (2, 3, 40)])
+def test_merging_the_operands_of_a_product_keeps_its_bits(b, shape):
+    x = b.input("x", shape, "float64")
+    graph = b.build(x.exp() @ x.exp().transpose(*range(len(shape) - 2), -1, -2))
+    merged, inputs = ff.optimize(graph).graph, {"x": np.random.default_rng(0).normal(size=shape)}
+    assert len(merged.nodes) < len(graph.nodes)
+    assert np.array_equal(ff.run(merged, inputs)[0], ff.run(graph, inputs)[0])
