@@ -53,7 +53,7 @@ class Normalizer(Algebra):
             return [truth]
         sign, offset = SLACK[op]
         left, right = test.args[::sign]
-        self.read(postorder(*test.args) if left.args or right.args else test.args)
+        self.read(postorder(*test.args) if left.args or right.args else test.args, test.args)
         slack = shift(add(self.forms[right], self.forms[left], -1), offset)
         if op is Op.EQ:
             known.learn_zero(slack)
@@ -81,12 +81,15 @@ class Normalizer(Algebra):
             if not any(self.shows(scale(self.forms[dividend], sign)) for sign in (1, -1))
         ]
 
-    def read(self, nodes: Sequence[Term]) -> Form:
-        """Read terms that come after their arguments, and return the form of the last."""
+    def read(self, nodes: Sequence[Term], kept: Sequence[Term] = ()) -> Form:
+        """Read terms that come after their arguments, and return the form of the last.
+
+        The form of a sum inside a long sum may be dropped, unless that sum is ``kept``.
+        """
         forms, known, wrapping = self.forms, self.known, self.wrapping
         is_plain = len(nodes) < _SMALL_TERM and not wrapping
         form = ZERO
-        open_sums = _open_sums(nodes) if len(nodes) >= _SMALL_TERM and not wrapping else ()
+        open_sums = _open_sums(nodes, kept) if len(nodes) >= _SMALL_TERM and not wrapping else ()
         for node in nodes:
             op, sort = node.op, node.sort
             if op is _CONST and not sort.is_float:
@@ -217,16 +220,18 @@ class Normalizer(Algebra):
         return None
 
 
-def _open_sums(nodes: Sequence[Term]) -> set[Term]:
+def _open_sums(nodes: Sequence[Term], kept: Sequence[Term]) -> set[Term]:
     """Return the exact sums whose one use is in a sum or comparison, where they may cancel."""
     uses = Counter(arg for node in nodes for arg in node.args)
-    return {
+    sums = {
         arg
         for node in nodes
         if node.op is _ADD or node.op is _SUB or node.op in COMPARISONS
         for arg in node.args
         if (arg.op is _ADD or arg.op is _SUB) and arg.sort in (_INT32, _INT64) and uses[arg] == 1
     }
+    # A form from an earlier reading may be shared, so nothing may be added into it.
+    return sums.intersection(nodes).difference(kept)
 
 
 _IN_RANGE = frozenset({Op.VAR, Op.CALL, Op.REINTERPRET})

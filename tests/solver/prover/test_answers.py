@@ -10,6 +10,7 @@ import z3
 
 import factfold as ff
 from benchmarks.prover_inputs import HUGE_CLAIMS, halide_queries, shape_queries
+from factfold.solver import IncrementalProver
 from factfold.solver.prover import scope
 
 HARD = "x*x*x + y*y*y + z*z*z != 33"
@@ -185,3 +186,10 @@ def test_pytorchs_shape_queries():
     for condition, facts, always in shape_queries():
         claim = ff.from_sympy(condition)
         assert ff.prove(claim if always else ~claim, facts), claim
+
+
+def test_a_long_sum_leaves_the_form_of_its_start_alone():
+    start = ff.parse("a + b")
+    total = sum((ff.var(f"v{n}") for n in range(120)), start)
+    assert IncrementalProver(ff.Facts()).prove(total - 1 < start) is None
+    assert ff.prove(total + 1 > start, start <= total, work_limit=0)
