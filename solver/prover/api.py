@@ -6,11 +6,13 @@ from functools import partial
 
 from factfold.ir import (
     Given,
+    Op,
     Sort,
     Term,
     TermLike,
     UsageError,
     as_query,
+    has_intrinsic,
     is_sympy,
     warn_if_python_bool,
 )
@@ -137,6 +139,10 @@ def holds_at_every_width(claim: Term, given: Term, work_limit: int | None = None
 
     query = scope_of((given,), False, False).query(claim)
     if len({node.sort for node in query.nodes} - {Sort.BOOL}) != 1:
+        return False
+    # An intrinsic is defined for one type, and 255 is -1 only in eight bits.
+    literals = (node for node in query.nodes if node.op is Op.CONST and node.sort.is_int)
+    if has_intrinsic(claim & given) or any(n.payload >= 1 << (n.sort.bits - 1) for n in literals):
         return False
     return smt.holds_at_every_width(query, start_limits(work_limit, None))
 

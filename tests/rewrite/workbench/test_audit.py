@@ -41,7 +41,12 @@ def test_workers_give_the_same_verdicts(audit):
 
 def test_every_width_is_claimed_only_where_it_is_so(audit):
     assert audit["factor"].every_width and not audit["round-down"].every_width
-    for text, sort in [("r: x*16*16 => 0", "uint8"), ("r: x < x + 1 => true", "int32")]:
+    for text, sort in [
+        ("r: x*16*16 => 0", "uint8"),
+        ("r: x < x + 1 => true", "int32"),
+        ("r: (uint8)x + 200 => x - 56", ()),
+        ("r: (uint8)saturating_sub((uint8)x, (uint8)y) => x - min(x, y)", ()),
+    ]:
         (verdict,) = ff.audit_rules(ff.parse_rules(text, sorts=sort))
         assert verdict and not verdict.every_width
 
