@@ -55,8 +55,8 @@ def simplify(
     ``ContradictionError``.
 
     int32 and int64 are mathematical integers, so the result may overflow where ``expr`` did not,
-    though it is never computed in a narrower type. With ``wrapping`` they wrap, and the result is
-    equal in machine arithmetic.
+    though never by moving to a narrower type. With ``wrapping`` they wrap, and the result is equal
+    in machine arithmetic.
 
     >>> print(simplify("(x*4 + y)/4", given=["0 <= y", "y < 4"]))
     x

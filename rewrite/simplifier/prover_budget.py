@@ -8,6 +8,7 @@ from itertools import islice
 
 from factfold.ir import (
     Op,
+    Sort,
     Term,
     apply,
     postorder,
@@ -19,7 +20,7 @@ from factfold.solver import Facts, IncrementalProver, Limits, Proof
 from ..rules.verification import same_value
 from .effort import Effort
 from .premises import premises_of
-from .safety import can_overflow, in_range, narrowed, new_hazards
+from .safety import adds_undefined, can_overflow, in_range, is_wide, new_hazards
 
 _NARROW_WINDOW, _WIDE_WINDOW = 24, 256
 
@@ -37,6 +38,7 @@ class ProverBudget:
         self.quick = IncrementalProver(facts)
         self._calls = effort.z3_calls
         self._work = effort.z3_work
+        self._has_narrowed = False
         self.limits = Limits.start(time_limit)
 
     def expired(self) -> bool:
@@ -48,15 +50,32 @@ class ProverBudget:
     def holds_at_once(self, claim: Term) -> bool:
         return self.quick.prove(claim, patient=False) is not None
 
-    def admits(self, old: Term, new: Term, *, may_narrow: bool = False) -> bool:
-        """Tell whether ``new``, which equals ``old``, is also safe to compute in its place."""
-        if self.facts.wrapping or not (self.safe or may_narrow):
+    def admits(self, old: Term, new: Term, *, afresh: bool = False) -> bool:
+        """Tell whether ``new``, which equals ``old``, is also safe to compute in its place.
+
+        A term that was written ``afresh`` may have other types and operators than ``old``.
+        """
+        if self.safe:
+            hazards = new_hazards(old, new)
+            if not all(map(can_overflow, hazards)):
+                return False
+            return self.facts.wrapping or self._cannot_overflow(hazards, old)
+        if afresh and adds_undefined(old, new):
+            return False
+        if self.facts.wrapping or not (self._has_narrowed or (afresh and is_wide(old))):
             return True
-        hazards = new_hazards(old, new) if self.safe else narrowed(old, new)
-        if not hazards or not all(map(can_overflow, hazards)):
-            return not hazards
+        hazards = [n for n in new_hazards(old, new) if n.sort is Sort.INT32 and can_overflow(n)]
+        if not self._cannot_overflow(hazards, old):
+            return False
+        # What has been moved to int32 must not be rearranged into an overflow by a later step.
+        self._has_narrowed |= bool(hazards)
+        return True
+
+    def _cannot_overflow(self, nodes: list[Term], old: Term) -> bool:
+        if not nodes:
+            return True
         facts = self.facts.assume([in_range(n) for n in postorder(old) if can_overflow(n)])
-        return all(self._prove(facts, in_range(node)) for node in hazards)
+        return all(self._prove(facts, in_range(node)) for node in nodes)
 
     def equal(self, old: Term, new: Term, conditions: Sequence[Term] = ()) -> Proof:
         """Try to prove that ``new`` can stand for ``old`` wherever ``conditions`` hold too."""

@@ -156,9 +156,10 @@ class Rewriter:
             return None
         sums = self._arranger(term.sort).sums if term.sort in INDEX_SORTS else None
         change = decide(term, self._prover.quick, sums)
-        if change and self._costs(change.new) <= price and self._prover.admits(term, change.new):
-            return change
-        return None
+        if not change or self._costs(change.new) > price:
+            return None
+        has_floats = any(arg.sort.is_float for arg in term.args)
+        return change if self._prover.admits(term, change.new, afresh=has_floats) else None
 
     def _by_digits(self, term: Term) -> Replacement | None:
         """Write the term afresh from its normal form, which joins the digits of an index."""
@@ -204,7 +205,7 @@ class Rewriter:
         if self._costs(new) >= self._costs(term) or any(map(is_undefined, postorder(new))):
             return None
         proof = self._prover.equal(term, new)
-        is_safe = proof and self._prover.admits(term, new, may_narrow=True)
+        is_safe = proof and self._prover.admits(term, new, afresh=True)
         return Replacement(term, new, proof=proof) if is_safe else None
 
     def _by_arranging(self, term: Term) -> Replacement | None:

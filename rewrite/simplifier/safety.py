@@ -3,6 +3,8 @@
 from factfold.ir import INDEX_SORTS, RING_OPS, Op, Sort, Term, postorder
 
 _OVERFLOWING = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOOR_DIV, Op.TRUNC_DIV})
+_SHIFTS = (Op.SHL, Op.SHR)
+_CONVERSIONS = (Op.CAST, Op.REINTERPRET)
 
 
 def can_overflow(term: Term) -> bool:
@@ -13,12 +15,17 @@ def can_overflow(term: Term) -> bool:
     return term.op in RING_OPS or divisor.op is not Op.CONST or divisor.payload == -1
 
 
+def is_partial(term: Term) -> bool:
+    """Tell whether the top operator of ``term`` is undefined for some values of its last operand."""
+    if term.op in _SHIFTS:
+        amount = term.args[1]
+        return amount.op is not Op.CONST or abs(amount.payload) >= term.sort.bits
+    return term.op in _CONVERSIONS and term.args[0].sort.is_float and not term.sort.is_float
+
+
 def can_fail(term: Term) -> bool:
     """Tell whether the top of ``term`` may lack a value: a name, a read, or an undefined result."""
-    op = term.op
-    if op is Op.CAST or op is Op.REINTERPRET:
-        return term.args[0].sort.is_float and not term.sort.is_float
-    return op in (Op.VAR, Op.CALL, Op.SHL, Op.SHR) or can_overflow(term)
+    return term.op in (Op.VAR, Op.CALL, *_SHIFTS) or is_partial(term) or can_overflow(term)
 
 
 def in_range(term: Term) -> Term:
@@ -31,8 +38,15 @@ def new_hazards(old: Term, new: Term) -> list[Term]:
     return [node for node in postorder(new) if node not in evaluated and can_fail(node)]
 
 
-def narrowed(old: Term, new: Term) -> list[Term]:
-    """Return the int32 arithmetic that ``new`` does where ``old`` computed in a wider type."""
-    if all(node.sort.bits <= 32 and not node.sort.is_float for node in postorder(old)):
-        return []
-    return [n for n in new_hazards(old, new) if n.sort is Sort.INT32 and can_overflow(n)]
+def adds_undefined(old: Term, new: Term) -> bool:
+    """Tell whether ``new`` has a shift or a conversion that may be undefined where ``old`` is not."""
+
+    def partial_uses(term: Term) -> set[tuple[Op, Sort, Term]]:
+        return {(n.op, n.sort, n.args[-1]) for n in postorder(term) if is_partial(n)}
+
+    return bool(uses := partial_uses(new)) and not uses <= partial_uses(old)
+
+
+def is_wide(term: Term) -> bool:
+    """Tell whether ``term`` computes in a type that holds more than int32."""
+    return any(node.sort.bits > 32 or node.sort.is_float for node in postorder(term))

@@ -79,7 +79,7 @@ def cheapest_with_sharing(
     def is_allowed(new: Term) -> bool:
         overflows = set(filter(is_undefined, postorder(new))) - set(postorder(term))
         is_smaller = operations(new) <= operations(term) and not overflows
-        return is_smaller and prover.admits(term, new, may_narrow=True)
+        return is_smaller and prover.admits(term, new, afresh=True)
 
     time_limit = prover.limits.time_limit
     extracted = graph.extract(

@@ -13,7 +13,7 @@ from ..egraph.explanations import replace_at
 from .census import Census
 from .guesses import Guesser
 from .prover_budget import ProverBudget
-from .safety import can_fail
+from .safety import can_fail, is_partial
 from .steps import Replacement
 
 _TRANSPARENT = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX})
@@ -69,7 +69,7 @@ class Shrinker:
                     continue
                 if not self._agrees(site, self._table[new]):
                     continue
-                if not self._prover.admits(site.term, new, may_narrow=True):
+                if not self._prover.admits(site.term, new, afresh=True):
                     self._refuted.add((site.term, new))
                     continue
                 if proof := self._prover.equal(site.term, new, site.conditions):
@@ -106,11 +106,12 @@ class Shrinker:
     def _sites(self, term: Term) -> list[_Site]:
         """Return the occurrences of operators, the costliest first."""
         sites = [_Site(term, (), (), np.ones(len(self._table.salts), np.bool_), None)]
+        matters = can_fail if self._prover.safe else is_partial
         for site in sites:
             for place, arg in enumerate(site.term.args):
                 if arg.args:
                     conditions, care = site.conditions, site.care
-                    if self._prover.safe and can_fail(site.term):
+                    if conditions and matters(site.term):
                         # An arm that is not taken is still evaluated, so its operands matter.
                         conditions, care = (), sites[0].care
                     if (condition := _condition(site.term, place)) is not None:

@@ -72,6 +72,26 @@ def test_arithmetic_is_never_narrowed(text):
     assert values(ff.simplify(text)) == values(ff.parse(text))
 
 
+def test_what_has_left_floats_is_not_rearranged_into_an_overflow():
+    text = "int32(float64(a) + floor((float64(b) - float64(a))/2.0))"
+    result = ff.simplify(text, ["a >= 0", "b >= 0"])
+    assert "float" not in str(result) and ff.evaluate(result, {"a": MAX, "b": MAX}) == MAX
+
+
+@pytest.mark.parametrize("wrapping", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select(0 <= a && a < 8, (uint8)x << max(min(a, 7), 0), (uint8)9)",
+        "uint8(0 <= a && a < 8)*((uint8)x << max(min(a, 7), 0))",
+        "select(a < 8, int8(float32(min(a, 8))*0.3f), (int8)9)",
+    ],
+)
+def test_no_shift_or_conversion_becomes_undefined(text, wrapping):
+    result, point = ff.simplify(text, wrapping=wrapping), {"a": 1000, "x": 3}
+    assert ff.evaluate(result, point) == ff.evaluate(text, point)
+
+
 @pytest.mark.parametrize("text", CAREFUL)
 def test_optimize_adds_no_overflow(text):
     b = ff.GraphBuilder()
