@@ -25,6 +25,8 @@ def find_loop(rule: Rule, rules: SymbolicRules) -> tuple[Step, ...]:
         for values in islice(_constants(instance), _STARTS):
             start, given = (substitute(part, values) for part in (instance.pattern, instance.when))
             given = given if free_variables(given) else const(True)
+            if Facts(given).contradictory:  # It would imply the guard of every rule.
+                continue
             if path := _search(rule, start, given, Derivation(rules, given, ())):
                 return tuple(
                     Step("rule", step.instance.rule.name, *step[2:], step.instance.rule)

@@ -78,6 +78,11 @@ def test_what_ends_outside_the_order_is_unknown(rule):
     assert ff.lint_rules(f"r: {rule}").termination == "unknown"
 
 
+def test_no_loop_rests_on_a_guard_that_cannot_hold_at_one_type():
+    text = "a: x*2 => x + x if x < 0\nb: x + x => x*2 if x >= 0"
+    assert ff.lint_rules(ff.parse_rules(text, sorts=["int32", "uint8"])).termination == "unknown"
+
+
 @pytest.mark.parametrize("order", ["depth", [], ["* > +", "size"], {"+": -1}, 3])
 def test_a_bad_order(order):
     with pytest.raises(ff.UsageError, match="order"):
