@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import get_args
 
-from factfold.ir import Displayable, Sort, check_limits
+from factfold.ir import Displayable, Sort, check_limits, postorder
 from factfold.solver import Point, Proof, Status, Verdict, answer_each, holds_at_every_width
 
 from ..rules.rule import Rule, RuleError, Rules, RuleSet, written_sort
@@ -178,7 +178,8 @@ def verdicts_on(
 def _verdict(
     wrapping: bool, real_algebra: bool, time_limit: float | None, rule: Rule
 ) -> RuleVerdict:
-    stated = {sort: sort for sort in rule.sorts} or {written_sort(rule): Sort.INT32}
+    is_generic = any(n.sort is Sort.INT32 for n in postorder(rule.pattern, rule.result, rule.when))
+    stated = {sort: sort for sort in rule.sorts if is_generic} or {written_sort(rule): Sort.INT32}
     proofs = {
         shown: verify_at(rule, sort, wrapping, real_algebra, time_limit)
         for shown, sort in stated.items()

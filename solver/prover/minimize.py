@@ -47,6 +47,9 @@ def minimize(proof: Proof, facts: Facts) -> Proof:
         points = (Point(best | dict(zip(integers, values, strict=True))) for values in near)
         found = next(filter(fails_at, points), best)
         best = min(best, descend(found), key=lambda point: _size(point, sorts))
+    for call in [key for key in best if key not in sorts]:  # Some were made only on the way here.
+        fewer = Point({key: value for key, value in best.items() if key != call})
+        best = fewer if fails_at(fewer) and call not in fewer else best
     return replace(proof, counterexample=best)
 
 

@@ -51,6 +51,16 @@ def test_every_width_is_claimed_only_where_it_is_so(audit):
         assert verdict and not verdict.every_width
 
 
+def test_a_rule_without_int32_is_proved_only_for_its_own_type():
+    audit = ff.audit_rules(ff.Rule("r", "(uint8)x*16*16", "0", sorts=["int32", "int64"]))
+    assert audit["r"].summary == "proved for uint8"
+
+
+def test_a_counterexample_lists_only_the_calls_that_it_makes():
+    point = ff.verify("r: f(x) + f(y) => f(x)*2").counterexample
+    assert point.keys() == {"x", "y", f"f({point['x']})", f"f({point['y']})"}
+
+
 def test_wrapping_and_real_algebra():
     assert not ff.audit_rules("r: x < x + 1 => true", wrapping=True)
     cancel = ff.Rule("cancel", "(x + y) - y", "x", sorts="float32")
