@@ -93,6 +93,8 @@ class Rule(Displayable):
         pattern, result, when = (retype(t, sort) for t in (self.pattern, self.result, self.when))
         if pattern.sort is not result.sort:
             raise RuleError(f"its pattern is {pattern.sort}, but its result is {result.sort}")
+        if not pattern.args:
+            raise RuleError(f"for {sort} its casts vanish and leave no operator: drop that type")
         return pattern, result, when
 
     def __getstate__(self) -> dict[str, object]:

@@ -70,3 +70,8 @@ def test_simplify_refuses_a_wrong_rule_unless_it_is_trusted():
 def test_malformed_rules(text, message):
     with pytest.raises(ff.RuleError, match=message):
         ff.parse_rules(text)
+
+
+def test_a_pattern_needs_an_operator_at_each_of_its_types():
+    with pytest.raises(ff.RuleError, match="for uint8 its casts vanish"):
+        ff.Rule("low", "int32(uint8(x))", "x & 255", sorts=["int32", "uint8"])
