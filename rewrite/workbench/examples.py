@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from factfold.ir import Array, Op, Scalar, Sort, Term, as_vector, postorder
+from factfold.ir import Array, Op, Scalar, Sort, Term, as_vector, lower_intrinsics, postorder
 from factfold.solver import SampleTable
 
 Rows: TypeAlias = dict[Term, Array]
@@ -131,6 +131,7 @@ class Equation:
     def __init__(
         self, left: Term, right: Term, names: Sequence[Term], arithmetic: Arithmetic
     ) -> None:
+        left, right = map(lower_intrinsics, (left, right))  # A table makes up a call's values.
         self.left, self.right, self.names, self.arithmetic = left, right, names, arithmetic
         self._nodes = postorder(left, right)
         self.others = [n for n in self._nodes if n.op is Op.VAR and n not in set(names)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from factfold.ir import Displayable, Scalar, Term, all_of, any_of, compact, const, free_variables
 from factfold.solver import Facts, Limits, Proof
 
+from ..egraph.costs import functions_in
 from ..rules.matching import claimed_sorts, is_constant_variable
 from ..rules.rule import Rule, one_rule, retype
 from ..rules.verification import decisive, obligation
@@ -113,7 +114,9 @@ def guard_for(
         for place in reversed(range(len(clauses))):
             if clauses[1:] and is_implied(clauses[place], clauses[:place] + clauses[place + 1 :]):
                 del clauses[place]
-        necessary = proof.status == "refuted"
+        # A call is an unknown too, even where there is no name to search over.
+        has_only_calls = not names and bool(functions_in(rule.pattern, rule.result))
+        necessary = proof.status == "refuted" and not has_only_calls
         # Each conjunction is proved, but ``verify`` must also be able to prove them together.
         limits = Limits()
         while not (found := attempt(guard := disjunction(clauses), 30 * WORK))[1]:

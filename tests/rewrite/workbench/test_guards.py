@@ -80,6 +80,12 @@ def test_a_hopeless_rule_and_no_time():
     assert not found and found.guard is ff.const(False) and found.necessary
     found = ff.infer_guard(rule("x/2*2 => x"), time_limit=0)
     assert not found and not found.necessary
+    assert not ff.infer_guard(rule("f(1) + 0 => 1")).necessary
+
+
+def test_an_intrinsic_has_its_meaning():
+    wrong = rule("(uint8)saturating_add((uint8)x, (uint8)c0) => x + c0")
+    assert ff.infer_guard(wrong, constants_only=True).guard is ff.parse("(uint8)c0 == 0")
 
 
 @pytest.mark.slow
