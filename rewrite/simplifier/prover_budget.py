@@ -23,6 +23,7 @@ from .premises import premises_of
 from .safety import adds_undefined, can_overflow, in_range, is_wide, new_hazards
 
 _NARROW_WINDOW, _WIDE_WINDOW = 24, 256
+_MOST_NARROWED = 8  # The range of a long sum is slow to prove, and seldom holds.
 
 
 class ProverBudget:
@@ -65,7 +66,7 @@ class ProverBudget:
         if self.facts.wrapping or not (self._has_narrowed or (afresh and is_wide(old))):
             return True
         hazards = [n for n in new_hazards(old, new) if n.sort is Sort.INT32 and can_overflow(n)]
-        if not self._cannot_overflow(hazards, old):
+        if len(hazards) > _MOST_NARROWED or not self._cannot_overflow(hazards, old):
             return False
         # What has been moved to int32 must not be rearranged into an overflow by a later step.
         self._has_narrowed |= bool(hazards)
