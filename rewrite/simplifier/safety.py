@@ -16,7 +16,7 @@ def can_overflow(term: Term) -> bool:
 
 
 def is_partial(term: Term) -> bool:
-    """Tell whether the top operator of ``term`` is undefined for some values of its last operand."""
+    """Tell whether the top of ``term`` is undefined for some values of its last operand."""
     if term.op in _SHIFTS:
         amount = term.args[1]
         return amount.op is not Op.CONST or abs(amount.payload) >= term.sort.bits
@@ -39,7 +39,7 @@ def new_hazards(old: Term, new: Term) -> list[Term]:
 
 
 def adds_undefined(old: Term, new: Term) -> bool:
-    """Tell whether ``new`` has a shift or a conversion that may be undefined where ``old`` is not."""
+    """Tell whether ``new`` may be undefined, by a shift or a cast, where ``old`` is not."""
 
     def partial_uses(term: Term) -> set[tuple[Op, Sort, Term]]:
         return {(n.op, n.sort, n.args[-1]) for n in postorder(term) if is_partial(n)}
