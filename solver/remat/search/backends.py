@@ -113,6 +113,8 @@ class _CpSat:
         options.use_sat_inprocessing = False
         options.max_presolve_iterations = 1
         options.presolve_substitution_level = 0  # It would remove the counts of a knapsack.
+        # This part of the presolve adds weights in 32 bits, and so cuts off solutions (in 9.15).
+        options.presolve_inclusion_work_limit = 0
 
     def minimize(self, goal: Goal, work: float) -> Answer:
         cp, model, proto = self.cp, self.model, self.proto

@@ -2,8 +2,8 @@
 
 import pytest
 
-from factfold.solver import Problem, Task, search, simulate
-from tests.solver.remat.search.problems import uneven_chain
+from factfold.solver import Problem, Task, lower_bound, search, simulate
+from tests.solver.remat.search.problems import cheapest, uneven_chain
 
 
 def test_the_default_method_is_better_with_its_solver():
@@ -47,3 +47,14 @@ def test_large_weights_are_exact_to_the_byte(backend):
         found = search(problem, budget, keep_order=True, method="solver", backend=backend)
         assert found.peak <= budget and found.bound <= extra <= found.extra
         assert found.optimal
+
+
+def test_gigabytes_do_not_raise_the_bound_above_the_optimum():
+    g = 10**9
+    reads = [(), (0,), (1, 0), (2, 1), (3,), (4, 3), (5, 0), (5, 0, 4), (6, 4, 3)]
+    makes = [(0,), (1,), (2,), (3,), (4,), (5,), (), (6,), (7,)]
+    costs, rooms = [1, 2, 2, 1, 0, 7, 1, 3, 3], [0, 0, 4 * g, 4 * g, 15 * g + 2, 0, 15 * g, 0, 0]
+    tasks = list(map(Task, costs, reads, makes, rooms))
+    sizes = [3 * g + 2, g + 1, 5 * g + 1, 9 * g + 2, 3 * g + 2, 2 * g + 2, 8 * g + 1, g]
+    problem, budget = Problem(tasks, sizes), 27_357_333_290
+    assert lower_bound(problem, budget, keep_order=True).extra == cheapest(problem, budget, True)
