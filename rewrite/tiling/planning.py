@@ -26,7 +26,7 @@ from factfold.solver import load_plan as load_untiled_plan
 from factfold.solver import plan as untiled_plan
 
 from .search import plan_tiled
-from .tiler import TileableModel, Tiler
+from .tiler import TileableModel, Tiler, with_wishes_listed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -94,7 +94,7 @@ def frontier(
         return untiled_frontier(graph, budgets, **options)
     inspect.signature(untiled_frontier).bind(graph, budgets, **options)
     model = as_model(graph, options.pop("parts", None))
-    return _tiled_frontier(Tiler.of(model), budgets, tile=tile, **options)
+    return _tiled_frontier(Tiler.of(model), budgets, tile=tile, **with_wishes_listed(options))
 
 
 def _tiled_frontier(

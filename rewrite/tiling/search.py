@@ -24,7 +24,7 @@ from factfold.solver import (
 )
 
 from .candidates import Candidate, added_nodes
-from .tiler import Tiler, Variant
+from .tiler import Tiler, Variant, with_wishes_listed
 
 # Of the time that is left.
 _UNTILED_SHARE, _SCREENING_SHARE = 0.4, 0.5
@@ -56,10 +56,11 @@ def plan_tiled(tiler: Tiler, budget: int | str | None, tile: bool | None, **opti
 
 class _Search:
     def __init__(self, tiler: Tiler, budget: int | str | None, options: dict[str, Any]) -> None:
-        self.tiler, self.options, self.shape = tiler, options, options.pop("shape", None)
+        self.tiler, self.shape = tiler, options.pop("shape", None)
         self.unplanned = check_plan(tiler.model, shape=self.shape)
         self.budget = None if budget is None else parse_budget(budget, self.unplanned.peak)
         self.seconds, self.start = options.pop("time_limit", None), options.pop("start", None)
+        self.options = with_wishes_listed(options)
         if self.seconds is None and options.get("work_limit") is None:
             self.seconds = DEFAULT_SECONDS
         self.limits = Limits.start(self.seconds)
@@ -211,12 +212,16 @@ class _Search:
     def _fail(self, best: Trial, tile: bool | None) -> Plan:
         error = best.outcome
         assert isinstance(error, GraphBudgetError)
-        if error.conflict:
-            raise error
-        cause = error.args[0]
-        # A proof about one tiling says nothing of the others.
-        if tile is not False and type(cause) is BudgetError and (self.tiled or self._is_hopeless()):
-            found = cause.task, cause.buffers, cause.schedule
-            proved, least = self._is_hopeless(), self._result_bytes()
+        cause, proved = error.args[0], self._is_hopeless()
+        # A proof about one tiling says nothing of the others, tried or not.
+        if tile is not False and type(cause) is BudgetError and (proved or self._has_tilings()):
+            found, least = (cause.task, cause.buffers, cause.schedule), self._result_bytes()
             cause = BudgetError(cause.budget, cause.smallest_peak, proved, *found, least)
-        raise self.tiler.named(cause, best.variant.model) from None
+        elif error.conflict:
+            raise error
+        named = self.tiler.named(cause, best.variant.model)
+        raise (named.blaming(error.conflict, proved, None) if error.conflict else named) from None
+
+    def _has_tilings(self) -> bool:
+        index = self.tiler.index(self.shape)
+        return bool(self.tiled) or any(map(index.axes, index.graph.nodes))

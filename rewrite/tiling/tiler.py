@@ -91,8 +91,8 @@ class Tiler:
         for key in ("keep", "discard"):
             if isinstance(given := options.get(key), Mapping):
                 wishes[key] = {label: tiles(group) for label, group in given.items()}
-            elif isinstance(given, list | tuple | set | frozenset):
-                wishes[key] = {getattr(x, "name", x): tiles([x]) for x in sorted(given, key=str)}
+            elif isinstance(given, list):
+                wishes[key] = {getattr(x, "name", x): tiles([x]) for x in given}
         if isinstance(caps := options.get("max_runs"), Mapping):
             wishes["max_runs"] = {name: most for x, most in caps.items() for name in tiles([x])}
         return wishes
@@ -145,6 +145,20 @@ class Tiler:
         about = self.model.graph.fingerprint, dict(found.shape), base, source.peak
         found = replace(found, tiling=Tiling(variant.regions, reason, is_rewritten, *about))
         return replace(found, lower_bound=min(bound, found.overhead))
+
+
+def with_wishes_listed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with names in lists, which each tiling can read again."""
+
+    def listed(names: Any) -> Any:
+        if isinstance(names, Mapping):
+            return {label: listed(group) for label, group in names.items()}
+        # A set's order changes from run to run, and the planner refuses a lone name.
+        if isinstance(names, set | frozenset):
+            return sorted(names, key=str)
+        return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
+
+    return {key: listed(x) if key in ("keep", "discard") else x for key, x in options.items()}
 
 
 def plan_again(plan: Plan, source: MemoryModel, budget: int | None, shape: Shape) -> Plan:

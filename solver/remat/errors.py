@@ -29,8 +29,10 @@ class GraphBudgetError(BudgetError):
         self.args = (error, message, step, values, conflict)
         self.step, self.values, self.conflict = step, tuple(values), tuple(conflict)
 
-    def blaming(self, conflict: Sequence[str], proved: bool, minimal: bool) -> "GraphBudgetError":
-        """Return this error with some wishes as its cause."""
+    def blaming(
+        self, conflict: Sequence[str], proved: bool, minimal: bool | None
+    ) -> "GraphBudgetError":
+        """Return this error with some wishes as its cause. ``minimal`` is None after tiling."""
         error, wishes = self.args[0], " and ".join(conflict)
         is_any_budget = isinstance(error, NoScheduleError)
         room = "any budget" if is_any_budget else exact_bytes(self.budget)
@@ -38,7 +40,9 @@ class GraphBudgetError(BudgetError):
             message = f"no plan fits in {room} with {wishes}, and this is proved."
         else:
             message = f"found no plan that fits in {room} with {wishes}, though it is not proved."
-        if not minimal:
+        if minimal is None:
+            message += " Under another tiling, fewer wishes or none may be to blame: drop some"
+        elif not minimal:
             message += " The search ended before it showed that all of that is to blame: drop some"
         elif len(conflict) == 1:
             message += " That wish alone is enough: drop it"

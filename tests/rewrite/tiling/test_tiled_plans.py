@@ -89,6 +89,32 @@ def test_a_failure_is_proved_only_if_it_holds_for_every_tiling():
     assert ff.plan(attention(32), this_tiling.value.smallest_peak, **QUICK).tiled_regions
 
 
+def test_a_failure_is_not_proved_by_tilings_too_long_to_try():
+    b = ff.GraphBuilder()
+    y = b.input("x", [1024, 16]).tanh().named("y")
+    for _ in range(100):
+        y = y.tanh()
+    with pytest.raises(ff.BudgetError) as caught:  # 48 tiles take 2820 bytes.
+        ff.plan(b.build(y.sum()), 3000, **QUICK)
+    assert not caught.value.proved and caught.value.peak_bound <= 2820
+
+
+def test_a_conflict_under_one_tiling_is_not_proved():
+    b = ff.GraphBuilder()
+    y = b.input("x", [2]).exp().named("y")
+    graph = b.build((y * y.exp().exp().sum()).sum())
+    with pytest.raises(ff.BudgetError, match="another tiling") as caught:
+        ff.plan(graph, 15, keep=["y"], tile=True, work_limit=10**6)
+    assert caught.value.conflict == ("keep 'y'",) and not caught.value.proved
+
+
+def test_wishes_may_be_any_iterable():
+    for keep in (iter(["weights"]), {"weights": 0}.keys(), {"weights": iter(["weights"])}):
+        plans = ff.frontier(attention(), ["20%", "60%"], keep=keep, max_runs={"out": 1}, **QUICK)
+        assert [plan.wishes[0] for plan in plans] == ["keep 'weights'"] * 2
+    assert ff.plan(attention(), "60%", keep=iter(["out"]), **QUICK).wishes == ("keep 'out'",)
+
+
 def test_wishes_and_arenas_apply_to_the_tiles():
     plan = ff.plan(
         attention(), "20%", keep=["weights"], max_runs={"scores": 1}, arena=True, **QUICK
