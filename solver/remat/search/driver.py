@@ -293,7 +293,8 @@ class Search:
         if kind == "encoding":
             assert self.families is not None
             own.allowed = min(own.allowed, self.families.round_work)
-            return job, partial(job.solve_whole, self.families, self.bound.extra)
+            bound = 0 if self.impossible else self.bound.extra  # It holds for no larger budget.
+            return job, partial(job.solve_whole, self.families, bound)
         if kind == "neighbourhood":
             own.allowed = min(
                 solver_work, max(self.anneal_work, MOST_ROUND_WORK / 6), MOST_ROUND_WORK

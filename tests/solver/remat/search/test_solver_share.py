@@ -1,9 +1,16 @@
 """The solver's jobs do real work, in the default method and alone."""
 
+import math
+from dataclasses import replace
+
 import pytest
 
 from factfold.solver import Problem, Task, lower_bound, search, simulate
-from tests.solver.remat.search.problems import cheapest, uneven_chain
+from factfold.solver.limits import Limits
+from factfold.solver.remat.search.dependences import DependenceIndex
+from factfold.solver.remat.search.driver import Search
+from factfold.solver.remat.search.results import Bound
+from tests.solver.remat.search.problems import cheapest, training_chain, uneven_chain
 
 
 def test_the_default_method_is_better_with_its_solver():
@@ -58,3 +65,14 @@ def test_gigabytes_do_not_raise_the_bound_above_the_optimum():
     sizes = [3 * g + 2, g + 1, 5 * g + 1, 9 * g + 2, 3 * g + 2, 2 * g + 2, 8 * g + 1, g]
     problem, budget = Problem(tasks, sizes), 27_357_333_290
     assert lower_bound(problem, budget, keep_order=True).extra == cheapest(problem, budget, True)
+
+
+def test_the_bound_of_an_impossible_budget_is_not_used_for_larger_ones():
+    chain = training_chain(4)
+    problem = Problem([replace(task, max_runs=2) for task in chain.tasks], chain.sizes)
+    index = DependenceIndex(problem, keep_order=True)
+    state = Search(index, index.measure(range(8)), 0, "solver", "cpsat", repeatable=True)
+    state.bound = Bound(100)  # True of its budget of 0, as any bound is.
+    state.run(Limits(10**7), 0, lambda: None)
+    assert cheapest(problem, state.peak_bound - 1, True) == math.inf
+    assert "encoding" in {each.stage for each in state.improvements}
