@@ -174,7 +174,8 @@ class PlanConstraints(Displayable):
             "; computed_at.N.S: stage S runs node N. resident_at.V.S: V is in memory as S begins.",
             "; Each sum of sizes is the memory of one step, less what is certain to be there.",
             *(f"; stage {at}: {quote(name, safe=' ')}" for at, name in enumerate(self.stages)),
-            *([f"; extra_cost is in units of {unit}, rounded down."] * (scale != unit)),
+            *([f"; Each cost is rounded down to a multiple of {unit}."] * encoding.is_rounded),
+            *([f"; extra_cost is in units of {unit}."] * (scale != unit)),
             "(set-logic QF_LIA)",
             *text.lines(model.sums),
             *(f"(assert {text.literal(x)})" for x in model.assumptions),
@@ -226,7 +227,8 @@ class PlanConstraints(Displayable):
             found = replace(found, improvements=(found.improvements[0]._replace(stage="start"),))
         if found.optimal:
             return replace(found, stop_reason="optimal")
-        return replace(found, covered=(self.family,) * is_cheapest)
+        is_covered = is_cheapest and encoding.survives_rounding([task for _, task in runs])
+        return replace(found, covered=(self.family,) * is_covered)
 
     def to_plan(self, values: Mapping[str, bool]) -> Plan:
         """Return another solver's solution as a checked plan, or raise PlanError.

@@ -177,7 +177,8 @@ def frontier_of(found: Sequence[Plan], budgets: Sequence[int]) -> Frontier:
             best = min(fitting, key=lambda each: (each.overhead, each.peak))
             alike = (each for each in found if each.graph.fingerprint == best.graph.fingerprint)
             bound = max((each.lower_bound for each in alike if each.budget >= budget), default=0.0)
-            plans.append(replace(best, budget=budget, lower_bound=bound))
+            covered = best.covered if best.budget >= budget else ()
+            plans.append(replace(best, budget=budget, lower_bound=bound, covered=covered))
         else:
             unmet.append(budget)
     return Frontier(tuple(plans), tuple(unmet))

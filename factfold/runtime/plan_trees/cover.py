@@ -64,7 +64,7 @@ def _widen(pool: Pool, searches: Searches, most: int) -> list[PlanCandidate]:
         if pool.covers_witnesses(chosen := pool.choose(most)):
             return chosen
         leanest = searches.at(shape, None, _SHARE_OF_TIME, start=pool.fitting(shape)[0].plan)
-        pool.add(replace(leanest, budget=pool.budget, lower_bound=0.0, peak_bound=None))
+        pool.add(replace(leanest, budget=pool.budget, lower_bound=0.0, peak_bound=None, covered=()))
     if pool.covers_witnesses(chosen := pool.choose(most)):
         return chosen
     missed = (s for n, s in enumerate(pool.witnesses) if all(n not in c.witnesses for c in chosen))

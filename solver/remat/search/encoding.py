@@ -17,6 +17,7 @@ from ...limits import Limits
 from .backends import Answer, Goal, solve
 from .booleans import FALSE, TRUE, Model, holds, whole_costs
 from .dependences import DependenceIndex
+from .results import good_enough
 from .simulator import lifetimes, simulate
 
 Run = tuple[int, int]
@@ -78,12 +79,22 @@ class StageEncoding:
         for row in self.recomputed:
             self.model.objective.update((x, self.costs[task]) for task, x in row.items())
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the objective may be below the cost that it stands for."""
+        pairs = zip(self.costs, self.dependences.tasks, strict=True)
+        return any(units * self.unit != task.cost for units, task in pairs)
+
     def in_units(self, bound: float) -> int:
         """A lower bound on the cost of recomputations, as one on the objective."""
-        pairs = zip(self.costs, self.dependences.tasks, strict=True)
-        if any(units * self.unit != task.cost for units, task in pairs):
-            return 0  # Costs were rounded down, so the objective may be below the bound.
-        return int(Fraction(bound) / self.unit)
+        return 0 if self.is_rounded else int(Fraction(bound) / self.unit)
+
+    def survives_rounding(self, schedule: Sequence[int]) -> bool:
+        """Whether a schedule of least objective is also the cheapest, to the usual tolerance."""
+        dependences = self.dependences
+        units = sum(self.costs[schedule[step]] for step in dependences.repeats(schedule))
+        enough = good_enough(float(units * self.unit), dependences.problem.base_cost)
+        return dependences.extra(schedule) <= enough
 
     def cost_of(self, runs: Sequence[Run]) -> int:
         """The objective at some steps."""

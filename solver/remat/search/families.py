@@ -56,6 +56,9 @@ class FamilySearch:
         if answer.true is not None:
             most = encoding.model.cost_of(answer.true) - 1
         if answer.bound > (math.inf if most is None else most) or answer.impossible:
+            if most is None or encoding.survives_rounding(schedule or best.schedule):
+                family = encoding.family
+                self.covered[family.starts is not None] = family.describe(self.dependences)
             self._close(encoding, math.inf if most is None else float((most + 1) * encoding.unit))
         else:
             self._least = int(answer.bound)
@@ -65,7 +68,6 @@ class FamilySearch:
     def _close(self, encoding: StageEncoding, extra: float) -> None:
         """Note that nothing in a family costs less than ``extra``."""
         family, self._encoding = encoding.family, None
-        self.covered[family.starts is not None] = family.describe(self.dependences)
         if family.starts is None and family.stages >= stages_for_all(self.dependences, extra):
             self.bound, self.finished = extra, True
 

@@ -19,6 +19,7 @@ from factfold.ir import (
     maximum,
     minimum,
     select,
+    tensor_type,
     var,
 )
 from factfold.solver import PlanError, UnsatisfiableError, plan, plan_constraints
@@ -76,6 +77,17 @@ def test_added_constraints_shape_the_plan(backend):
     assert sum(lean.trace.sizes[buffer] for buffer in held) <= 2408
     assert lean.overhead > first.overhead
     assert not lean.optimal and lean.covered == (free.family,) and free.family in str(lean)
+
+
+def test_costs_lost_to_rounding_cover_no_family():
+    b, byte = GraphBuilder(), [tensor_type([8], "int8")]
+    held = [b.opaque("f", [], byte, cost=cost)[0] for cost in (1, 2)]
+    wide = b.opaque("g", [], [], cost=10**18, workspace=16, side_effects=True)
+    b.opaque("h", [*held, *wide], [])
+    constraints = plan_constraints(b.build(), 24)
+    assert "rounded down" in constraints.to_smtlib()
+    solved = plan(b.build(), 24, keep_order=True, method="solver", work_limit=WORK)
+    assert not constraints.solve(work_limit=WORK).covered and not solved.covered
 
 
 def test_a_constraint_may_be_text():

@@ -170,11 +170,13 @@ def test_a_frontier_lends_a_tight_plan_to_a_budget_whose_search_did_worse(monkey
     solve = methods.SearchOptions.solve
 
     def unlucky(self, problem, budget, start):
-        return solve(self, problem, 2400 if budget == 5000 else budget, start)
+        found = solve(self, problem, 2400 if budget == 5000 else budget, start)
+        return replace(found, bound=0, covered=("some family",))
 
     monkeypatch.setattr(methods.SearchOptions, "solve", unlucky)
     tight, loose = frontier(chain(8), [5000, 4000], work_limit=WORK)
     assert (loose.budget, loose.schedule) == (5000, tight.schedule)
+    assert tight.covered and not loose.covered
 
 
 def test_a_frontier_lists_the_budgets_that_it_cannot_meet():
