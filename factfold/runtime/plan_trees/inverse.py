@@ -9,6 +9,7 @@ from factfold.ir import (
     Displayable,
     Given,
     Graph,
+    Sort,
     Term,
     UsageError,
     Value,
@@ -97,7 +98,13 @@ def largest_fit(
         return LargestFit(symbol, low, best, "the search was stopped", proved=False)
     if best is None:
         raise RangeError(f"no value of {symbol!r} fits: {trial.limit}", trial.shape, trial.proved)
+    if high == math.inf and 2 * low > _most_tried(model.graph.symbols[symbol]):
+        return LargestFit(symbol, low, best, "no larger value is tried", proved=False)
     return LargestFit(symbol, low, best, trial.limit, trial.proved)
+
+
+def _most_tried(sort: Sort) -> int:
+    return min(_LARGEST_TRIED, sort.max >> 2)
 
 
 def _line_of_shapes(
@@ -110,7 +117,7 @@ def _line_of_shapes(
             raise UsageError(f"{name!r} is not among the graph's symbols, {sorted(sorts)}")
     size = as_size(var(symbol, sorts[symbol]))
     fixed = [var(name, sorts[name]) == value for name, value in shape.items() if name != symbol]
-    most = min(_LARGEST_TRIED, sorts[symbol].max >> 2)
+    most = _most_tried(sorts[symbol])
     stated = ShapeRange.read(given, sorts)
     line = shape_range(model, [*stated, *fixed, size >= 1, size <= most])
     for name in line.symbols:

@@ -286,6 +286,12 @@ def test_the_largest_value_that_fits(options, value, proved):
     assert (found.value, found.proved, found.plan.shape) == (value, proved, {"a": value, "b": 3})
 
 
+def test_the_end_of_the_values_tried_is_no_proof():
+    b = GraphBuilder()
+    found = largest_fit(b.build(b.input("x", ["n"], "int8") + 1), "n", "8TiB", **QUICK)
+    assert (found.value, found.proved) == (2**40 - 1, False)
+
+
 def test_the_inverse_question_explains_failure():
     with pytest.raises(RangeError, match="at a = 1, b = 3 the smallest peak found is 10"):
         largest_fit(two_ways(), "a", 9, shape={"b": 3}, **QUICK)
