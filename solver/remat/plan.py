@@ -263,7 +263,7 @@ def save_plan(plan: Plan, path: PathLike) -> None:
         "parts": plan.model.parts,
         "shape": dict(plan.shape),
         "budget": plan.budget,
-        "keep_order": plan.keep_order,
+        "keep_order": bool(plan.keep_order),
         "peak": plan.peak,
         "overhead": plan.overhead,
         "lower_bound": plan.lower_bound,

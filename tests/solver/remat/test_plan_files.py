@@ -92,3 +92,9 @@ def test_a_damaged_file_gives_a_file_error_or_a_valid_plan(tmp_path, key, value)
         assert "plan.json" in str(error)
     else:
         assert found.peak <= found.budget
+
+
+def test_any_true_value_of_keep_order_is_saved(tmp_path):
+    found = plan(chain(4), "100%", keep_order=1)
+    found.save(tmp_path / "plan.json")
+    assert load_plan(tmp_path / "plan.json", found.graph).keep_order is True
