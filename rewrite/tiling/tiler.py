@@ -13,6 +13,7 @@ from factfold.solver import (
     MemoryModel,
     Plan,
     PlanError,
+    Sublinear,
     TiledRegion,
     Tiling,
     check_plan,
@@ -90,11 +91,13 @@ class Tiler:
         wishes: dict[str, Any] = {}
         for key in ("keep", "discard"):
             if isinstance(given := options.get(key), Mapping):
-                wishes[key] = {label: tiles(group) for label, group in given.items()}
+                wishes[key] = {k: tiles(x) if isinstance(x, list) else x for k, x in given.items()}
             elif isinstance(given, list):
                 wishes[key] = {getattr(x, "name", x): tiles([x]) for x in given}
         if isinstance(caps := options.get("max_runs"), Mapping):
             wishes["max_runs"] = {name: most for x, most in caps.items() for name in tiles([x])}
+        if isinstance(method := options.get("method"), Sublinear):
+            wishes["method"] = replace(method, endpoints=tiles(method.endpoints))
         return wishes
 
     def index(self, shape: Shape) -> TileIndex:

@@ -115,6 +115,11 @@ def test_wishes_may_be_any_iterable():
     assert ff.plan(attention(), "60%", keep=iter(["out"]), **QUICK).wishes == ("keep 'out'",)
 
 
+def test_an_endpoint_may_be_tiled():
+    method = ff.Sublinear(endpoints=["weights"])
+    assert ff.plan(attention(), "20%", method=method, **QUICK).tiled_regions
+
+
 def test_wishes_and_arenas_apply_to_the_tiles():
     plan = ff.plan(
         attention(), "20%", keep=["weights"], max_runs={"scores": 1}, arena=True, **QUICK
