@@ -60,14 +60,17 @@ class DependenceIndex:
         """The bytes in use at each task, if each runs once in the reference order."""
         return simulate(self.problem.without_drops()).memory
 
-    def recomputed_after_drop(self) -> list[int]:
-        """The tasks that every schedule recomputes, since a reader waits for a discard."""
-        read = (
-            buffer
+    def awaited_drops(self) -> list[tuple[int, int]]:
+        """The forced discards that a reader of the buffer waits for."""
+        return [
+            (task, buffer)
             for task, buffer in self.drops
             if any(task in self.earlier[reader] for reader in self.readers[buffer])
-        )
-        return sorted({self.producers[buffer] for buffer in read})
+        ]
+
+    def recomputed_after_drop(self) -> list[int]:
+        """The tasks that every schedule recomputes."""
+        return sorted({self.producers[buffer] for _, buffer in self.awaited_drops()})
 
     def footprint(self, index: int) -> int:
         """The bytes that any run of a task needs for itself."""

@@ -11,6 +11,7 @@ from .backends import Goal, solve
 from .dependences import Candidate, DependenceIndex
 from .encoding import Family, StageEncoding, stages_for_all
 from .greedy import replay
+from .relaxation import stage_ranges
 from .results import NoScheduleError
 from .simulator import ScheduleError, simulate
 
@@ -118,7 +119,7 @@ def first_schedule(
     else:
         return schedule
     # Another order, or another moment to recompute, may still do.
-    proved = any(dependences.tasks[t].most_runs == 1 for t in dependences.recomputed_after_drop())
+    proved = any(_is_final(dependences, *drop) for drop in dependences.awaited_drops())
     enough = min(2 * len(dependences.drops) + 2 * len(order), MOST_SLOTS // (4 * len(order)))
     for stages in () if proved else sorted({min(4, enough), enough} - {0}):
         encoding = StageEncoding(dependences, budget, Family(stages))
@@ -132,3 +133,12 @@ def first_schedule(
         proved = answer.impossible and stages >= len(dependences.drops) + len(order)
     peak = max(dependences.unplanned_memory)
     raise NoScheduleError(budget, peak, proved, task, (), tuple(order))
+
+
+def _is_final(dependences: DependenceIndex, point: int, buffer: int) -> bool:
+    """Whether no schedule can recompute a buffer once a task has run."""
+    maker = dependences.tasks[dependences.producers[buffer]]
+    if maker.most_runs == 1 or not maker.before:
+        return maker.most_runs == 1
+    _, may_follow = stage_ranges(dependences, [point])
+    return not all(may_follow[write] for write in maker.before)
