@@ -169,6 +169,8 @@ class _Search:
     def _rank(self, trial: Trial) -> tuple[float, float]:
         """Smaller is better: nearer to fitting, then cheaper."""
         if not isinstance(found := trial.outcome, Plan):
+            if type(found.args[0]) is not BudgetError:  # No schedule makes the discards.
+                return math.inf, math.inf
             return max(found.smallest_peak, (self.budget or 0) + 1), math.inf
         return max(found.peak, self.budget or 0), found.trace.base_cost + found.trace.extra_cost
 

@@ -108,6 +108,16 @@ def test_a_conflict_under_one_tiling_is_not_proved():
     assert caught.value.conflict == ("keep 'y'",) and not caught.value.proved
 
 
+def test_a_discard_that_only_tiles_forbid_is_not_impossible():
+    b = ff.GraphBuilder()
+    total = b.input("x", [8, 8]).exp().exp().sum().named("total")
+    graph = b.build(total * total.exp().exp())  # A sum over tiles is in place, so it runs once.
+    with pytest.raises(ff.BudgetError) as caught:
+        ff.plan(graph, "40%", discard=["total"], **QUICK)
+    assert not caught.value.proved and "any budget" not in str(caught.value)
+    assert ff.plan(graph, caught.value.smallest_peak, discard=["total"], **QUICK)
+
+
 def test_wishes_may_be_any_iterable():
     for keep in (iter(["weights"]), {"weights": 0}.keys(), {"weights": iter(["weights"])}):
         plans = ff.frontier(attention(), ["20%", "60%"], keep=keep, max_runs={"out": 1}, **QUICK)
