@@ -45,7 +45,7 @@ from .remat.search.results import Bound, BudgetError, Improvement, SearchProgres
 from .remat.search.simulator import Lifetime, ScheduleError, Usage, lifetimes, simulate
 from .remat.sublinear import Sublinear
 from .remat.tiling import TiledRegion, Tiling
-from .remat.wishes import WishReader, check_cap
+from .remat.wishes import WishReader, check_cap, with_wishes_listed
 from .sampling.values import Point, near_value
 from .shapes.peak import FitProof, SymbolicPeak, prove_fits, shape_range, symbolic_peak
 from .shapes.ranges import ShapeRange

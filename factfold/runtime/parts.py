@@ -30,7 +30,7 @@ from factfold.ir import (
 )
 from factfold.rewrite import Pass, Rewritten, assuming, plan, reuse_in_place
 from factfold.rewrite import optimize as run_pipeline
-from factfold.solver import AliasDb, MemoryModel, Plan, PlanError, check_plan
+from factfold.solver import AliasDb, MemoryModel, Plan, PlanError, check_plan, with_wishes_listed
 
 from .runner import PlanRunner, Runner
 
@@ -86,7 +86,7 @@ def compile_multi_part(
         assignment = _assign_again(rewritten.graph, assignment)
     rewritten = rewritten.then(lambda now: Rewritten(scheduled_graph(now, assignment)))
 
-    found, options = None, {"keep_order": True, "seed": seed, **plan_options}
+    found, options = None, {"keep_order": True, "seed": seed, **with_wishes_listed(plan_options)}
     if budget is not None:
         # The parts hand their outputs over, so the plan need not hold them to the end.
         unheld = replace(rewritten.graph, outputs=())

@@ -20,13 +20,14 @@ from factfold.solver import (
     check_plan,
     frontier_budgets,
     frontier_of,
+    with_wishes_listed,
 )
 from factfold.solver import frontier as untiled_frontier
 from factfold.solver import load_plan as load_untiled_plan
 from factfold.solver import plan as untiled_plan
 
 from .search import plan_tiled
-from .tiler import TileableModel, Tiler, with_wishes_listed
+from .tiler import TileableModel, Tiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -21,10 +21,11 @@ from factfold.solver import (
     check_plan,
     lower_bound,
     plan,
+    with_wishes_listed,
 )
 
 from .candidates import Candidate, added_nodes
-from .tiler import Tiler, Variant, with_wishes_listed
+from .tiler import Tiler, Variant
 
 # Of the time that is left.
 _UNTILED_SHARE, _SCREENING_SHARE = 0.4, 0.5

@@ -91,7 +91,7 @@ class Tiler:
         wishes: dict[str, Any] = {}
         for key in ("keep", "discard"):
             if isinstance(given := options.get(key), Mapping):
-                wishes[key] = {k: tiles(x) if isinstance(x, list) else x for k, x in given.items()}
+                wishes[key] = {k: tiles(x) for k, x in given.items()}
             elif isinstance(given, list):
                 wishes[key] = {getattr(x, "name", x): tiles([x]) for x in given}
         if isinstance(caps := options.get("max_runs"), Mapping):
@@ -148,20 +148,6 @@ class Tiler:
         about = self.model.graph.fingerprint, dict(found.shape), base, source.peak
         found = replace(found, tiling=Tiling(variant.regions, reason, is_rewritten, *about))
         return replace(found, lower_bound=min(bound, found.overhead))
-
-
-def with_wishes_listed(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options with names in lists, which each tiling can read again."""
-
-    def listed(names: Any) -> Any:
-        if isinstance(names, Mapping):
-            return {label: listed(group) for label, group in names.items()}
-        # A set's order changes from run to run, and the planner refuses a lone name.
-        if isinstance(names, set | frozenset):
-            return sorted(names, key=str)
-        return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
-
-    return {key: listed(x) if key in ("keep", "discard") else x for key, x in options.items()}
 
 
 def plan_again(plan: Plan, source: MemoryModel, budget: int | None, shape: Shape) -> Plan:

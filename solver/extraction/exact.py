@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from ..interrupt import run_interruptibly
+from ..cp_sat import new_solver, solve_within
 from ..limits import Limits
 from .and_or import AndOrGraph, Choices
 
@@ -41,16 +41,11 @@ def solve(
     scale, weights = _whole_costs([graph.costs[node] for node in graph.nodes])
     model.model.minimize(cp_model.LinearExpr.weighted_sum([*model.picked.values()], weights))
 
-    solver = cp_model.CpSolver()
+    solver = new_solver(cp_model)
     options = solver.parameters
-    options.num_workers, options.random_seed = 1, seed % 2**31
-    options.catch_sigint_signal = False
     options.optimize_with_core, options.linearization_level = by_cores, 0 if by_cores else 2
     options.cp_model_probing_level, options.add_lp_constraints_lazily = 0, False
-    options.max_time_in_seconds = max(limits.seconds_left, 0)
-    options.max_deterministic_time = max(limits.work_left, 0) / _STEPS_PER_SECOND
-    status = run_interruptibly(lambda: solver.solve(model.model), solver.stop_search)
-    limits.spent += solver.deterministic_time * _STEPS_PER_SECOND
+    status = solve_within(solver, model.model, limits, seed, _STEPS_PER_SECOND)
     if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
         return None, -math.inf
     found = {graph.owners[n]: n for n, is_picked in model.picked.items() if solver.value(is_picked)}

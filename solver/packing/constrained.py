@@ -6,13 +6,12 @@ The bottom-up search does not apply to them, since such a buffer need not rest o
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from ..interrupt import run_interruptibly
+from ..cp_sat import new_solver, solve_within
 from ..limits import Limits
 from .buffer import Buffer, Rectangle, busiest
 
-_STEPS_PER_SECOND = (
-    200_000  # The bottom-up search's steps in one of CP-SAT's deterministic seconds.
-)
+# The bottom-up search's steps in one of CP-SAT's deterministic seconds.
+_STEPS_PER_SECOND = 200_000
 
 
 class ConstrainedGroup:
@@ -59,13 +58,8 @@ class ConstrainedGroup:
         if goal is None:
             model.minimize(top)
 
-        solver = cp_model.CpSolver()
-        solver.parameters.num_workers, solver.parameters.random_seed = 1, seed % 2**31
-        solver.parameters.catch_sigint_signal = False
-        solver.parameters.max_time_in_seconds = max(limits.seconds_left, 0)
-        solver.parameters.max_deterministic_time = limits.work_left / _STEPS_PER_SECOND
-        status = run_interruptibly(lambda: solver.solve(model), solver.stop_search)
-        limits.spent += solver.deterministic_time * _STEPS_PER_SECOND
+        solver = new_solver(cp_model)
+        status = solve_within(solver, model, limits, seed, _STEPS_PER_SECOND)
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             self.offsets = {key: solver.value(slots[key]) * n for key, n in self._steps.items()}
         if status == cp_model.INFEASIBLE:

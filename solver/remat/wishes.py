@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
+from typing import Any
 
 from factfold.ir import GraphError, UsageError, Value
 
@@ -33,6 +34,17 @@ def read_wishes(
     return tuple({wish.label: wish for wish in wishes}.values())
 
 
+def with_wishes_listed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the planner's options with names in lists, which several searches can read."""
+    listed = dict(options)
+    for option in ("keep", "discard"):
+        if isinstance(given := options.get(option), Mapping):
+            listed[option] = dict(_groups(option, given))
+        elif given is not None:
+            listed[option] = _listed(option, given)
+    return listed
+
+
 def check_cap(most: object) -> int:
     if not isinstance(most, Integral) or isinstance(most, bool) or int(most) < 1:
         raise UsageError(
@@ -48,11 +60,11 @@ def _groups(option: str, given: Names | None) -> Iterator[tuple[str, Iterable[st
         yield from ((_name(option, name), [name]) for name in _listed(option, given))
 
 
-def _listed(option: str, names: Iterable[str | Value]) -> Iterable[str | Value]:
+def _listed(option: str, names: Iterable[str | Value]) -> list[str | Value]:
     if isinstance(names, str | Value) or not isinstance(names, Iterable):
         raise UsageError(f"{option} takes a list of names, such as ['a'], not {names!r}")
     # A set's order changes from run to run, and the plan must not.
-    return sorted(names, key=str) if isinstance(names, set | frozenset) else names
+    return sorted(names, key=str) if isinstance(names, set | frozenset) else list(names)
 
 
 def _name(option: str, ref: object) -> str:

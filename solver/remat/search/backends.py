@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from factfold.ir import UsageError
 
+from ...cp_sat import new_solver
 from ...limits import Limits
 from .booleans import TRUE, Model, SmtText, holds
 from .loading import CP_SAT, Z3
@@ -96,7 +97,7 @@ class _CpSat:
     def __init__(self, cp: Any, model: Model, limits: Limits) -> None:
         self.cp, self.model, self.limits = cp, model, limits
         self.built = cp.CpModel()
-        self.solver = cp.CpSolver()
+        self.solver = new_solver(cp)
         self.proto = proto = self.built.proto
         for _ in range(model.variables):
             proto.variables.add().domain.extend((0, 1))
@@ -107,14 +108,10 @@ class _CpSat:
         for weights, limit in model.reduced_sums():
             self._state_knapsack(weights, limit)
         options = self.solver.parameters
-        options.num_workers = 1
-        options.catch_sigint_signal = False
         options.cp_model_probing_level = 0
         options.use_sat_inprocessing = False
         options.max_presolve_iterations = 1
         options.presolve_substitution_level = 0  # It would remove the counts of a knapsack.
-        # This part of the presolve adds weights in 32 bits, and so cuts off solutions (in 9.15).
-        options.presolve_inclusion_work_limit = 0
 
     def minimize(self, goal: Goal, work: float) -> Answer:
         cp, model, proto = self.cp, self.model, self.proto

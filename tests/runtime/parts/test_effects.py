@@ -40,3 +40,8 @@ def test_running_all_parts_plans_for_the_held_outputs():
     parts = ff.compile_multi_part(b.build(first, second), [[first], [second]], budget=12_100)
     results = parts.run({"x": np.ones(1000, "float32")})
     assert parts.measured_peak <= 12_100 < parts.plan.peak + 4000 and results[0][0][0] == 2
+
+    graph, wish = b.build(first, second), {"keep": iter([y])}
+    parts = ff.compile_multi_part(graph, [[first], [second]], budget=12_100, **wish)
+    with pytest.raises(ff.NotFoundError, match="keep"):  # The second search has the wish too.
+        parts.run({"x": np.ones(1000, "float32")})
