@@ -131,6 +131,13 @@ def encode(
     return inputs, attributes
 
 
+def tensors_in(nested: Any) -> list[Any]:
+    """The tensors, or the values that stand for them, in nested lists and dicts."""
+    leaves: list[Any] = []
+    map_aggregate(nested, leaves.append)
+    return list(filter(_is_input, leaves))
+
+
 def decode(target: Any, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Arguments:
     """Undo `encode`. A symbolic argument comes back as a term or a SymPy expression."""
     remaining = iter(inputs[:-1] if attributes.get("seeded") else inputs)

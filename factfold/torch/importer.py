@@ -1,7 +1,9 @@
 """Importing PyTorch graphs into the graph IR."""
 
+import copy
 import operator
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -26,8 +28,8 @@ from factfold.ir import (
     from_sympy,
 )
 
-from .arguments import Arguments, Held, encode
-from .aten import describe_call, has_effect
+from .arguments import Arguments, Held, encode, tensors_in
+from .aten import describe_call, faking, has_effect
 from .diagnosis import located
 from .effects import with_idle_dropout_as_alias
 from .errors import CaptureError
@@ -40,11 +42,13 @@ from .private.tracing import (
     is_joint,
     module_path,
     plain_size,
+    retrace_values,
     shape_conditions,
     shape_environment,
+    storage_key,
     traced_in_backward,
 )
-from .tensors import Resolver, type_of
+from .tensors import Resolver, tensor_of, type_of
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
 
@@ -81,8 +85,11 @@ def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> G
     sizes = (plain_size(size) for x in filter(torch.is_tensor, traced) for size in x.shape)
     symbols = sorted({s for size in sizes for s in getattr(size, "free_symbols", ())}, key=str)
     facts = map(from_sympy, shape_conditions(shape_environment(traced), symbols))
-    stored = _stored_inputs(source) if isinstance(source, ExportedProgram) else {}
-    return read_fx(with_idle_dropout_as_alias(module), as_term_if_size, facts, stored).graph
+    module, stored = _with_true_storages(module, is_static=not any(map(_is_symbolic, traced))), {}
+    if isinstance(source, ExportedProgram):
+        _restore_writes(module, source)
+        stored = _stored_inputs(source)
+    return read_fx(module, as_term_if_size, facts, stored).graph
 
 
 def as_term_if_size(size: Any) -> Any:
@@ -123,6 +130,107 @@ def read_fx(
     described = (replace(node, **reader.described[node.name]) for node in graph.nodes)
     inputs = (reader.meanings[node] for node in module.graph.find_nodes(op="placeholder"))
     return Imported(replace(graph, nodes=tuple(described)), tuple(inputs), tuple(reader.returned))
+
+
+def _is_symbolic(traced: Any) -> bool:
+    """Even an input of fixed shape may be a view into a storage of symbolic size."""
+    sizes = [traced]
+    if torch.is_tensor(traced) and traced.layout == torch.strided:
+        storage = traced.untyped_storage()
+        sizes = [*traced.shape, *traced.stride(), traced.storage_offset(), storage.nbytes()]
+    return any(isinstance(plain_size(size), sympy.Basic) for size in sizes)
+
+
+def _with_true_storages(module: fx.GraphModule, is_static: bool) -> fx.GraphModule:
+    """Return a copy whose traced values share storages as the real tensors do.
+
+    A program that was loaded from a file, or traced on real tensors, records no sharing at all.
+    """
+    module = _copy(_without_idle_dropout(module))
+    if any(map(_shares_with_operand, module.graph.nodes)):
+        return module
+    if is_static:
+        with faking():
+            _StorageTracer(module).run()
+    else:
+        retrace_values(module)
+    return module
+
+
+def _copy(module: fx.GraphModule) -> fx.GraphModule:
+    return fx.GraphModule(module, copy.deepcopy(module.graph))
+
+
+def _without_idle_dropout(module: fx.GraphModule) -> fx.GraphModule:
+    """Turn idle dropout into an alias, inside regions such as ``no_grad`` too."""
+    for name, region in module.named_children():
+        if isinstance(region, fx.GraphModule) and region.graph.find_nodes(op="placeholder"):
+            if (corrected := _without_idle_dropout(region)) is not region:
+                module = _copy(module)
+                setattr(module, name, _copy(corrected))  # Copying also generates its code anew.
+                retrace_values(module)
+    return with_idle_dropout_as_alias(module)
+
+
+def _storages(nested: Any) -> list[int]:
+    return [storage_key(x) for x in tensors_in(nested) if x.layout == torch.strided]
+
+
+def _shares_with_operand(node: fx.Node) -> bool:
+    if node.op != "call_function" or node.target is operator.getitem:
+        return False
+    operands = _storages([_traced(source) for source in node.all_input_nodes])
+    return not set(operands).isdisjoint(_storages(_traced(node)))
+
+
+class _StorageTracer(fx.Interpreter):
+    """Runs a graph on fake tensors to note the results that share a storage.
+
+    The others keep their recorded layouts, which may be the real kernels' own.
+    """
+
+    def run_node(self, n: fx.Node) -> Any:
+        if n.op == "output":
+            return None
+        result = self._shared_result(n) if n.op == "call_function" else None
+        if result is None:
+            recorded = self.fetch_attr(str(n.target)) if n.op == "get_attr" else _traced(n)
+            result = _map_tensors(recorded, lambda x: tensor_of(type_of(x)))
+        if tensors_in(result):
+            n.meta["val"] = _map_tensors(result, torch.detach)  # A later `t_` must not change it.
+        return result
+
+    def _shared_result(self, node: fx.Node) -> Any:
+        with suppress(Exception):  # An operator need not run on fake tensors.
+            result = super().run_node(node)
+            operands = set(_storages(self.fetch_args_kwargs_from_env(node)))
+            made = _storages(result)
+            if len(operands.union(made)) < len(operands) + len(made):
+                return result
+        return None
+
+
+def _map_tensors(nested: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    return map_aggregate(nested, lambda x: change(x) if torch.is_tensor(x) else x)
+
+
+def _restore_writes(module: fx.GraphModule, program: ExportedProgram) -> None:
+    """A functionalized program returns what it would write to buffers and inputs: write that."""
+    signature, graph = program.graph_signature, module.graph
+    inputs = list(zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True))
+    state = {spec.target: node for spec, node in inputs}
+    arguments = {spec.arg.name: node for spec, node in inputs}
+    output, returned = graph.output_node(), []
+    results: Any = output.args[0]
+    for spec, result in zip(signature.output_specs, results, strict=True):
+        if not spec.kind.name.endswith("_MUTATION"):
+            returned.append(result)
+            continue
+        target = (arguments if spec.kind.name == "USER_INPUT_MUTATION" else state)[spec.target]
+        with graph.inserting_before(output):
+            write = graph.call_function(torch.ops.aten.copy_.default, (target, result))
+        write.meta["val"] = _traced(target)
+    output.args = (tuple(returned),)
 
 
 def _stored_inputs(program: ExportedProgram) -> dict[str, dict[str, Any]]:

@@ -4,6 +4,7 @@ import pytest
 
 pytest.importorskip("torch", reason="the torch extra is not installed")
 
+import io
 import itertools
 
 import numpy as np
@@ -38,13 +39,36 @@ def views_and_copies(_, source):
     )
 
 
-def test_aliasing_agrees_with_real_addresses():
+def reloaded(module, x):
+    torch.export.save(torch.export.export(module, (x,)), file := io.BytesIO())
+    return torch.export.load(file)
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda module, x: torch.export.export(module, (x,)),
+        lambda module, x: make_fx(lambda x: module(x))(x),
+        reloaded,
+    ],
+)
+def test_aliasing_agrees_with_real_addresses(trace):
     module, x = Formula(views_and_copies), torch.ones(4, 4)
-    graph = import_graph(module, x)
+    graph = import_graph(trace(module, x))
     aliases = AliasDb(graph)
     pairs = itertools.combinations(zip(graph.outputs, module(x), strict=True), 2)
     for (a, real_a), (b, real_b) in pairs:
         assert aliases.may_alias(a, b) == np.shares_memory(real_a.numpy(), real_b.numpy()), (a, b)
+
+
+def test_idle_dropout_inside_a_region_is_an_alias():
+    def forward(_, x):
+        t = x.exp()
+        with torch.no_grad():
+            return t, nn.functional.dropout(t, training=False)
+
+    graph = import_graph(Formula(forward), batch())
+    assert AliasDb(graph).may_alias(*graph.outputs)
 
 
 def test_writes_are_seen_even_where_the_schema_hides_them():
