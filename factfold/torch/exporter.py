@@ -22,18 +22,21 @@ from factfold.ir import (
     Trait,
     UsageError,
     Value,
-    from_sympy,
+    as_size,
     inline_lets,
     require_graph,
 )
+from factfold.solver import AliasDb
 
-from .arguments import Arguments, Held, arguments_of, encode, target_of
+from .arguments import Arguments, Held, arguments_of, encode, target_of, tensors_in
 from .aten import faking
-from .private.tracing import observing_operators
+from .private.tracing import evaluate_size, observing_operators
 from .tensors import tensor_type_of, torch_dtype
 
-_SAME_NAME = "abs exp log sqrt tanh sin cos neg relu sigmoid maximum minimum matmul"
-_PYTHON = "add sub mul mod pow lt le gt ge eq ne"
+_SAME_NAME = "abs exp log sqrt tanh sin cos neg relu sigmoid matmul"
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_PYTHON = ("add", "sub", "mul", "mod", "pow", *_COMPARISONS)
+_PROMOTING = ("where", "matmul", "concat", "mean")
 _SIZE_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,
     Op.SUB: operator.sub,
@@ -52,19 +55,38 @@ def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axis=None, keepdims=False: function(
-        x, tuple(range(x.ndim)) if axis is None else axis, keepdims
-    )
+    def reduce(x: torch.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+        if axis == ():  # To PyTorch, no axes means all of them.
+            return x.clone()
+        return function(x, tuple(range(x.ndim)) if axis is None else axis, keepdims)
+
+    return reduce
+
+
+def _extremum(function: Callable[..., Any]) -> Callable[..., Any]:
+    def choose(x: torch.Tensor, *other: Any, left: Any = None, right: Any = None) -> Any:
+        return function(x, *(other or [x.new_full((), right if left is None else left)]))
+
+    return choose
+
+
+def _take(rows: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    # PyTorch reads bytes as a mask, and a lone index on the host.
+    return rows[indices.long()] if indices.ndim else rows[indices.long()[None]][0]
 
 
 def _slice(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
+    if any(isinstance(e, tuple) and isinstance(e[2], int) and e[2] < 0 for e in index):
+        raise GraphError("PyTorch has no view with a negative step: gather with 'take' instead")
     spans = (slice(e[0], e[0] + e[1] * e[2], e[2]) if isinstance(e, tuple) else e for e in index)
     return x[tuple(spans)]
 
 
 _IN_PYTORCH: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(getattr(torch, name)) for name in _SAME_NAME.split()},
-    **{name: _elementwise(getattr(operator, name)) for name in _PYTHON.split()},
+    **{name: _elementwise(getattr(operator, name)) for name in _PYTHON},
+    "maximum": _extremum(torch.maximum),
+    "minimum": _extremum(torch.minimum),
     "div": _elementwise(operator.truediv),
     "floor_div": _elementwise(operator.floordiv),
     "and": _elementwise(operator.and_),
@@ -85,7 +107,7 @@ _IN_PYTORCH: dict[str, Callable[..., Any]] = {
     "max": _reduction(torch.amax),
     "softmax": lambda x, axis: torch.softmax(x, axis),
     "concat": lambda *tensors, axis: torch.cat(tensors, axis),
-    "take": lambda rows, indices: rows[indices],
+    "take": _take,
     "slice": _slice,
     "transpose": lambda x, axes: x.permute(axes),
     "reshape": lambda x, shape: x.reshape(shape),
@@ -113,22 +135,25 @@ def trace_nodes(
 
         with observing_operators(record):
             results = function(*tensors.args)
-    values = dict(zip(map(id, _tensors_in(tensors)), _tensors_in(stated), strict=True))
+    values = dict(zip(map(id, tensors_in(tensors)), tensors_in(stated), strict=True))
     nodes = []
     for name, inputs, attributes, returned in calls:
         if any(id(tensor) not in values for tensor in inputs):
             raise GraphError(f"{name} reads a tensor from outside the function: pass it as a value")
         nodes.append(editor.make(name, [values[id(x)] for x in inputs], attributes, like=like))
-        values.update(zip(map(id, _tensors_in(returned)), nodes[-1].outputs, strict=False))
-    return nodes, [values[id(result)] for result in _tensors_in(results)]
+        values.update(zip(map(id, tensors_in(returned)), nodes[-1].outputs, strict=False))
+    return nodes, [values[id(result)] for result in tensors_in(results)]
 
 
 def lower_to_aten(graph: Graph) -> Graph:
     """Replace the built-in operators, which a pass may have added, by PyTorch's."""
     foreign = [n for n in graph.nodes if not (n.has(Trait.LIBRARY) or n.operator.external)]
-    editor = GraphEditor(graph)
+    if not foreign:
+        return graph
+    editor, aliases = GraphEditor(graph), AliasDb(graph)
     for node in foreign:
-        function = partial(_run_built_in, node, _function_for(node))
+        function = _function_for(node)
+        function = partial(_run_built_in, node, function, _operand_dtypes(node, editor), aliases)
         nodes, results = trace_nodes(
             editor, function, node.inputs, dict(node.attributes), like=node
         )
@@ -136,7 +161,7 @@ def lower_to_aten(graph: Graph) -> Graph:
         editor.insert_before(node, *nodes)
         for old, new in zip(node.outputs, results, strict=True):
             editor.replace_value(old, new)
-    return editor.finish() if foreign else graph
+    return editor.finish()
 
 
 def stored_tensor(node: Node) -> torch.Tensor | None:
@@ -168,10 +193,6 @@ def to_fx(graph: Graph, module: nn.Module | None = None) -> fx.GraphModule:
     return fx.GraphModule(writer.stored, writer.graph)
 
 
-def _tensors_in(nested: Any) -> list[Any]:
-    return encode(None, Arguments((nested,), {}))[0]
-
-
 def _function_for(node: Node) -> Callable[..., Any]:
     name = node.operator.functional or node.operator.name
     if not node.operator.built_in or name not in _IN_PYTORCH:
@@ -182,18 +203,52 @@ def _function_for(node: Node) -> Callable[..., Any]:
     return _IN_PYTORCH[name]
 
 
+def _operand_dtypes(node: Node, editor: GraphEditor) -> list[str]:
+    """The types in which NumPy computes a node. PyTorch promotes differently, or not at all."""
+    name = node.operator.functional or node.operator.name
+    own, common = [value.dtype for value in node.inputs], node.outputs[0].dtype
+    if name in _COMPARISONS:
+        if len(own) == 1 and not _has_float_scalar(node):
+            return own
+        common = editor.make("add", node.inputs, node.attributes).outputs[0].dtype
+    elif node.operator.functional:
+        common = editor.make(name, node.inputs, node.attributes).outputs[0].dtype
+    elif name not in _PROMOTING and not node.operator.in_place:
+        return own
+    if name == "abs":  # Its result is real, whatever it reads.
+        return own
+    first = 1 if name == "where" else 0
+    # A mask beside another tensor needs no copy.
+    keeps_masks = node.has(Trait.POINTWISE) and set(own[first:]) != {"bool"}
+    return own[:first] + [d if keeps_masks and d == "bool" else common for d in own[first:]]
+
+
+def _has_float_scalar(node: Node) -> bool:
+    scalars = node.attributes.values()
+    return any(x.sort.is_float if isinstance(x, Term) else isinstance(x, float) for x in scalars)
+
+
 def _run_built_in(
-    node: Node, function: Callable[..., Any], inputs: Sequence[Any], attributes: Mapping[str, Any]
+    node: Node,
+    function: Callable[..., Any],
+    dtypes: Sequence[str],
+    aliases: AliasDb,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, Any],
 ) -> Any:
-    dtype = torch_dtype(node.outputs[0].dtype)
-    if node.has(Trait.POINTWISE) and dtype.is_floating_point and not node.written:
-        # NumPy and PyTorch promote differently, and the graph's types follow NumPy.
-        inputs = [x if x.dtype is torch.bool else x.to(dtype) for x in inputs]
+    operands = [x.to(torch_dtype(dtype)) for x, dtype in zip(inputs, dtypes, strict=True)]
+    if node.has(Trait.ASSIGN) and len(inputs) == 2 and aliases.may_alias(*node.inputs):
+        operands[1] = operands[1].clone()  # PyTorch would read what it has just overwritten.
     with torch.device(node.device):
-        result = function(*inputs, **attributes)
+        result = function(*operands, **attributes)
     if node.operator.functional:
         return inputs[0].copy_(result)
-    return result.to(dtype) if torch.is_tensor(result) else result
+    if not torch.is_tensor(result):
+        return result
+    result = result.to(torch_dtype(node.outputs[0].dtype))
+    # A reshape of any other layout would copy, and lose the writes through it.
+    is_written = node.annotation.is_fresh(0) and aliases.has_writers(node.outputs[0])
+    return result.contiguous() if is_written else result
 
 
 class _FxWriter:
@@ -242,7 +297,8 @@ class _FxWriter:
         if isinstance(argument, fx.GraphModule):
             return self._store(argument)
         if isinstance(argument, sympy.Basic):
-            argument = from_sympy(argument)
+            sizes = {str(s): self._size(as_size(s)) for s in sorted(argument.free_symbols, key=str)}
+            return self.graph.call_function(evaluate_size, (self._store(argument), sizes))
         return self._size(inline_lets(argument)) if isinstance(argument, Term) else argument
 
     def _size(self, size: Term) -> Any:
