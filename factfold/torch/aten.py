@@ -93,6 +93,7 @@ def describe_call(
     notes |= {"returns": tuple(map(torch.is_tensor, listed))} if listed is returned else {}
     notes |= {} if is_operator(target) else {"target": Held(operator_name(target), target)}
     traits = {Trait.LIBRARY, *_traits(target, inputs, attributes, results, is_view)}
+    twin = _twin(target) if _suits_a_twin(arguments, inputs, attributes) else None
     declared = Declaration(
         operator_name(target),
         annotation,
@@ -100,8 +101,8 @@ def describe_call(
         side_effects=not results and not written,
         repeatable=is_pure,
         traits=frozenset(traits),
-        in_place=_twin(target) if is_pure and not is_view else None,
-        functional=_twin(target) if written and annotation.sources(0, 1) else None,
+        in_place=twin if is_pure and not is_view else None,
+        functional=twin if written and annotation.sources(0, 1) else None,
     )
     types = tuple(type_of(result, resolve) for result in results) or (NO_RESULT,)
     inferred = Inferred(types, as_size(resolve(cost)), as_size(0))
@@ -166,12 +167,32 @@ def _traits(
     if _is_pointwise(target):
         yield Trait.POINTWISE
     is_unscaled = attributes.get("alpha", 1) == 1 and "rounding_mode" not in attributes
-    if target in _COMMUTATIVE and len(inputs) == 2 and is_unscaled:
+    # Kernels round a one-element operand of another type only if it comes first.
+    is_pair = len(inputs) == 2 and inputs[0].dtype == inputs[1].dtype
+    if target in _COMMUTATIVE and is_pair and is_unscaled:
         yield Trait.COMMUTATIVE
     operation = _ARITHMETIC.get(target.overloadpacket, "")
     dtype = str(inputs[0].dtype).removeprefix("torch.") if inputs else ""
-    if target in _COPIES or (is_unscaled and is_neutral(operation, attributes.get("other"), dtype)):
+    is_identity = is_unscaled and is_neutral(operation, attributes.get("other"), dtype)
+    if (target in _COPIES or is_identity) and not any(map(_is_lazy, inputs)):
         yield Trait.COPY
+
+
+def _is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether a conjugation or negation is pending, which no type shows and a copy carries out."""
+    return tensor.is_conj() or tensor.is_neg()
+
+
+def _suits_a_twin(
+    arguments: Arguments, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> bool:
+    """Whether a call starts with a tensor, unlike ``sub(1, x)``, and fake ones can repeat it."""
+    held = (entry.value for entry in attributes.values() if isinstance(entry, Held))
+    return (
+        any(map(torch.is_tensor, arguments.args[:1]))
+        and not any(map(_is_lazy, inputs))
+        and not any(isinstance(value, sympy.Basic) for value in held)
+    )
 
 
 def _is_pointwise(target: Any) -> bool:

@@ -15,11 +15,11 @@ from factfold.ir import (
     Term,
     Trait,
     Value,
-    same_layout,
     walk,
 )
 from factfold.solver import AliasDb
 
+from .operands import commutes, laid_out_alike
 from .rewritten import Change, Rewritten
 
 # These attributes of a library's node describe it, and do not change what it computes.
@@ -54,6 +54,12 @@ class _Merger:
         self.stand_ins: dict[str, Value] = {}
         self._writes_so_far: Counter[str] = Counter()
         self._sharing = _Sharing(aliases)
+        self._restrided = {
+            name
+            for node in aliases.graph.walk()
+            if _restrides(node)
+            for name in aliases.writes(node)
+        }
 
     def visit(
         self, nodes: Sequence[Node], earlier: ChainMap[Hashable, Node], in_loop: bool
@@ -88,13 +94,16 @@ class _Merger:
                 self._replace(node, [source], f"it copies {source.name}")
                 return
         # Equal views share their memory already, and read none of it.
-        is_view = node.has(Trait.VIEW)
+        is_view = node.has(Trait.VIEW) and not self._may_be_restrided(node)
         key = self._key(node), 0 if is_view else self._version(node)
         twin = earlier.get(key)
         if twin and (is_view or self._may_share(node.outputs, twin.outputs, in_loop)):
             self._replace(node, twin.outputs, f"it equals {twin.name}")
         elif not twin or any(map(self._aliases.has_writers, twin.outputs)):
             earlier[key] = node
+
+    def _may_be_restrided(self, view: Node) -> bool:
+        return bool(self._restrided and self._restrided & self._aliases.locations(*view.outputs))
 
     def _may_share(self, old: Sequence[Value], new: Sequence[Value], in_loop: bool) -> bool:
         if any(map(self._aliases.has_writers, (*old, *new))):
@@ -139,14 +148,10 @@ class _Merger:
                 if node.has(Trait.LIBRARY)
                 else ["call"]
             )
-        # A complex product rounds differently with its operands exchanged.
-        commutes = node.has(Trait.COMMUTATIVE) and not any(
-            isinstance(v.type, TensorType) and "complex" in v.dtype for v in node.outputs
-        )
         return (
             node.operator,
             node.device,
-            tuple(sorted(inputs) if commutes else inputs),
+            tuple(sorted(inputs) if commutes(node) else inputs),
             tuple((key, exact_key(node.attributes[key])) for key in stated),
             tuple((self._current(value).name, need) for value, need in node.links),
             tuple(value.type for value in node.outputs),
@@ -184,13 +189,24 @@ class _Sharing:
             self._groups.update(dict.fromkeys(group, largest))
 
 
+def _restrides(node: Node) -> bool:
+    """Whether a node changes a tensor's layout or storage, as PyTorch's ``t_`` and ``set_`` do."""
+    if not (node.has(Trait.LIBRARY) and node.written):
+        return False
+    return any(
+        not node.annotation.argument(source).writes or node.inputs[source].type != result.type
+        for position, result in enumerate(node.outputs)
+        for source in node.annotation.sources(position, len(node.inputs))
+    )
+
+
 def _is_identity(node: Node) -> bool:
     """Whether a node returns a copy of its one argument, in the same layout."""
     if len(node.inputs) != 1 or len(node.outputs) != 1:
         return False
     (source,), (result,), copies_when = node.inputs, node.outputs, node.operator.copies_when
     is_copy = node.has(Trait.COPY) or (copies_when and copies_when(source.dtype, node.attributes))
-    return bool(is_copy) and same_layout(source.type, result.type)
+    return bool(is_copy) and laid_out_alike(node, source, result)
 
 
 def exact_key(entry: Any) -> Hashable:

@@ -1,6 +1,7 @@
 """Functionalization: turning in-place writes into operators that return fresh tensors."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from factfold.ir import (
     Given,
@@ -11,11 +12,11 @@ from factfold.ir import (
     Trait,
     Value,
     is_available,
-    same_layout,
     walk,
 )
 from factfold.solver import AliasDb
 
+from .operands import laid_out_alike
 from .rewritten import Change, Rewritten
 
 
@@ -102,4 +103,5 @@ def _pure_twin(write: Node, editor: GraphEditor) -> Node | None:
         options = {"shape": target.shape, "value": filling, "dtype": target.dtype}
         operator, inputs = "full", []
     pure = editor.make(operator, inputs, options, name=write.name, like=write)
-    return pure if same_layout(pure.outputs[0].type, target.type) else None
+    is_alike = laid_out_alike(write, target, pure.outputs[0])
+    return replace(pure, stream=write.stream) if is_alike else None

@@ -1,6 +1,7 @@
 """Writing results over operands that are no longer needed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from factfold.ir import (
@@ -12,11 +13,11 @@ from factfold.ir import (
     Trait,
     Value,
     is_available,
-    same_layout,
     same_shape,
 )
 from factfold.solver import AliasDb
 
+from .operands import commutes, laid_out_alike
 from .rewritten import Change, Rewritten
 
 
@@ -37,7 +38,7 @@ def reuse_in_place(graph: Graph, given: Given = ()) -> Rewritten:
         twin = node.operator.in_place
         if twin is not None and is_available(twin) and (operands := reuse.choose(node)):
             writer = editor.make(twin, operands, node.attributes, name=node.name, like=node)
-            editor.replace_node(node, writer)
+            editor.replace_node(node, replace(writer, stream=node.stream))
             reason = f"nothing reads {operands[0].name} afterwards"
             changes.append(Change("made in-place", node.name, reason))
     return Rewritten(editor.finish() if changes else graph, tuple(changes))
@@ -63,10 +64,10 @@ class _Reuse:
 
     def choose(self, node: Node) -> Sequence[Value]:
         """Return a node's operands with the one to overwrite first; none if there is no such."""
-        orders = [node.inputs, node.inputs[::-1]] if node.has(Trait.COMMUTATIVE) else [node.inputs]
+        orders = [node.inputs, node.inputs[::-1]] if commutes(node) else [node.inputs]
         for operands in orders:
             target, result = operands[0], node.outputs[0]
-            moves = not same_layout(target.type, result.type) or target.name in self._displaced
+            moves = not laid_out_alike(node, target, result) or target.name in self._displaced
             if moves and not (_is_like(target, result) and self._ignores_layout(result)):
                 continue
             others = operands[1:]
@@ -117,9 +118,13 @@ class _Reuse:
 
     def _ignores_layout(self, result: Value) -> bool:
         """Whether no user takes a view of a result, and so cares where in a storage it lies."""
+        users = self._graph.users(result)
+        # A library's layouts pass on to fresh results, and decide whether a reshape copies.
+        if any(node.has(Trait.LIBRARY) for node in (self._graph.producer(result), *users)):
+            return False
         return all(
             not user.blocks and all(map(user.annotation.is_fresh, range(len(user.outputs))))
-            for user in self._graph.users(result)
+            for user in users
         )
 
 

@@ -80,6 +80,102 @@ def test_built_in_operators_run_in_pytorch_as_in_numpy():
         torch.testing.assert_close(got, torch.tensor(expected))
 
 
+def shifted_onto_itself(b, x, n):
+    y = x + 1
+    y[:, 1:].copy_(y[:, :-1])
+    return y
+
+
+def written_through_a_reshape(b, x, n):
+    y = x.T + 1
+    y.reshape([-1]).add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        shifted_onto_itself,
+        written_through_a_reshape,
+        lambda b, x, n: n + n.sum(),
+        lambda b, x, n: n > 2**30 + 0.5,
+        lambda b, x, n: (x > 1) * 0.1,
+        lambda b, x, n: b.concat([n, x], 0),
+        lambda b, x, n: x @ n,
+        lambda b, x, n: n.mean(),
+        lambda b, x, n: x.sum(axis=()),
+        lambda b, x, n: b.apply("maximum", x, right=2),
+        lambda b, x, n: b.apply("take", x, x.astype("uint8") % 3),
+        lambda b, x, n: b.apply("where", x.astype("float64") * 1e-60, x, -x),
+    ],
+)
+def test_built_in_operators_keep_numpys_promotion_and_layouts(body):
+    b = ff.GraphBuilder()
+    graph = b.build(body(b, b.input("x", [3, 3]), b.input("n", [3, 3], "int32")))
+    steps = np.arange(9).reshape(3, 3)
+    data = {"x": steps.astype("float32"), "n": steps.astype("int32") + 2**30}
+    (got,), (expected,) = fft.to_fx(graph)(*map(torch.tensor, data.values())), ff.run(graph, data)
+    torch.testing.assert_close(got, torch.tensor(expected), rtol=1e-14, atol=0)
+
+
+def transposed_in_place(x):
+    t = x.exp()
+    a, b = t.view(16, 16), t.view(16, 16)
+    return a.t_() - b
+
+
+def copied_because_of_its_layout(x):
+    t = (x.t() + x.exp()).sin()
+    return t.contiguous().mul_(2) + t
+
+
+def scaled_from_both_sides(x):
+    h, scale = x.half(), x.sum() / 7
+    return h * scale - scale * h
+
+
+def convolved_channels_last(x):
+    image = x.exp().view(1, 1, 16, 16).clone(memory_format=torch.channels_last)
+    return nn.functional.conv2d(image, torch.ones(3, 1, 1, 1)).permute(0, 2, 3, 1).view(-1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        transposed_in_place,
+        copied_because_of_its_layout,
+        scaled_from_both_sides,
+        convolved_channels_last,
+        lambda x: torch.ops.aten.sub.Tensor(1, x.exp()),
+        lambda x: torch.view_as_real(torch.complex(x, x).conj().clone()) + 1,
+        lambda x: torch.view_as_real(torch.complex(x, x).conj() + 1),
+    ],
+)
+def test_the_passes_keep_what_pytorch_computes(body):
+    x = torch.linspace(-1, 2, 256).view(16, 16)
+    graph = fft.import_graph(Formula(lambda self, x: body(x)), x)
+    for passes in (None, [ff.reuse_in_place]):
+        assert torch.equal(fft.to_fx(ff.optimize(graph, passes=passes).graph)(x)[0], body(x))
+
+
+def test_a_float_made_from_sizes_is_exported():
+    module = Formula(lambda self, x: x.exp() / x.shape[0] ** 0.5)
+    graph = fft.import_graph(export(module, (batch(4),), dynamic_shapes=(({0: Dim.AUTO},),)))
+    x = batch(7)
+    assert torch.equal(fft.to_fx(ff.reuse_in_place(graph).graph)(x)[0], module(x))
+
+
+def test_a_functionalized_program_still_writes_its_buffers_and_inputs():
+    module = Formula(lambda self, x: self.norm(x.mul_(2)), norm=nn.BatchNorm1d(16))
+    twin, x = copy.deepcopy(module), batch(4)
+    graph = fft.import_graph(export(module, (x.clone(),)).run_decompositions())
+    ours, theirs = x.clone(), x.clone()
+    got = fft.to_fx(ff.optimize(graph).graph, module)(ours)
+    torch.testing.assert_close(
+        (got, ours, module.state_dict()), ((twin(theirs),), theirs, twin.state_dict())
+    )
+
+
 def squares_by_multiplying(operator):
     def rewrite(graph):
         editor = ff.GraphEditor(graph)

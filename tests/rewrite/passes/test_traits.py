@@ -46,6 +46,30 @@ def test_twins_are_used_both_ways():
     assert_equivalent(graph, pure, inputs=INPUTS)
 
 
+def test_a_twin_repeats_the_draws_of_a_recomputed_node():
+    def shake(x, rng):
+        return np.add(x, rng.random(x.shape, x.dtype), out=x)
+
+    common = {"shape": lambda x: x, "random": True}
+    ff.register_operator(
+        "shake", function=lambda x, rng: shake(x.copy(), rng), in_place="shake_", **common
+    )
+    writes = "(Tensor(a!)) -> Tensor(a!)"
+    ff.register_operator("shake_", function=shake, annotation=writes, functional="shake", **common)
+    graph = build(lambda b, x, y: b.apply("shake", x.exp()))
+    repeated = ff.apply_plan(ff.check_plan(graph, ["x", "y", "exp", "shake", "shake"]))
+    reused = ff.reuse_in_place(repeated).graph
+    assert operators(reused)[-1] == "shake_"
+    for each in (reused, ff.remove_mutation(reused).graph):
+        assert np.array_equal(ff.run(each, INPUTS, seed=0), ff.run(graph, INPUTS, seed=0))
+
+
+def test_a_complex_product_keeps_the_order_of_its_operands():
+    b = ff.GraphBuilder()
+    z = b.input("z", [2], "complex64")
+    assert not ff.reuse_in_place(b.build(z * z.exp())).changes
+
+
 def test_the_pipeline_runs_the_given_passes_in_order():
     graph = build(lambda b, x, y: x.exp() + x.exp())
     assert operators(ff.optimize(graph, passes=[]).graph) == ["exp", "exp", "add"]
