@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -130,6 +131,17 @@ def _pure_extents(func: Func, stage: Stage, box: Box) -> dict[str, range]:
     return {name: extent for name, arg, extent in dimensions if arg is var(name)}
 
 
+def _steers_itself(func: Func, stage: Stage) -> bool:
+    """Whether the points that an update touches depend on the Func's own values."""
+
+    def own_reads(*terms: Term) -> list[Term]:
+        parts = postorder(*map(inline_lets, terms))
+        return [part for part in parts if part.op is Op.CALL and part.payload in func.outputs]
+
+    indices = (index for read in own_reads(*stage.values) for index in read.args)
+    return bool(own_reads(stage.predicate, *stage.args, *indices))
+
+
 class _Run:
     """One evaluation of a pipeline, with every branch chosen before any value is computed."""
 
@@ -191,12 +203,26 @@ class _Run:
         stages = self._stages[func.name]
         if len(stages) == 1 or not all(axis.size for axis in points):
             return (yield from self._pure_values(func, points))
+        try:
+            return (yield from self._updated(func, points, is_cautious=False))
+        except (EvaluationError, LimitError):
+            if not any(_steers_itself(func, stage) for stage in stages[1:]):
+                raise
+            # Values from a box that was too small may have led to points that are never touched.
+            with suppress(LimitError):
+                return (yield from self._updated(func, points, is_cautious=True))
+            raise
+
+    def _updated(
+        self, func: Func, points: Sequence[Array], *, is_cautious: bool
+    ) -> Reading[list[Array]]:
         box = _bounding_box(points)
         # Updates may touch points outside the box; it grows until a run stays inside it.
         for _ in range(_MAX_GROWTHS):
-            buffer = _Buffer(self, func, box, (yield from self._pure_values(func, _grid(box))))
+            arrays = yield from self._pure_values(func, _grid(box))
+            buffer = _Buffer(self, func, box, arrays, is_cautious)
             try:
-                for stage in stages[1:]:
+                for stage in self._stages[func.name][1:]:
                     yield from buffer.update(stage)
             except EvaluationError:
                 if buffer.touched == box:
@@ -319,11 +345,16 @@ class _Run:
 
 
 class _Buffer:
-    """A Func's values over a box, and the box that its updates would have needed."""
+    """A Func's values over a box, and the box that its updates would have needed.
 
-    def __init__(self, run: _Run, func: Func, box: Box, arrays: list[Array]) -> None:
+    A cautious one stops at the first point outside the box.
+    """
+
+    def __init__(
+        self, run: _Run, func: Func, box: Box, arrays: list[Array], is_cautious: bool
+    ) -> None:
         self.run, self.func, self.box, self.touched = run, func, box, list(box)
-        self.arrays = arrays
+        self.arrays, self.is_cautious = arrays, is_cautious
         self.own = {name: partial(self.load, index) for index, name in enumerate(func.outputs)}
 
     def load(self, index: int, *points: Array) -> Any:
@@ -357,6 +388,8 @@ class _Buffer:
             known = self.touched[axis]
             low, high = min(known.start, int(index.min())), max(known.stop, int(index.max()) + 1)
             self.touched[axis] = range(low, high)
+        if self.is_cautious and self.touched != self.box:
+            raise EvaluationError(f"{self.func.name} is needed outside {self.box}")
         return tuple(
             np.clip(index.astype(np.int64) - extent.start, 0, len(extent) - 1)
             for index, extent in zip(points, self.box, strict=True)

@@ -68,3 +68,11 @@ def test_against_pointwise_evaluation(reads):
 def test_huge_extents_and_reductions_are_refused(text, domain):
     with pytest.raises(ff.LimitError):
         ff.parse_funcs(text)["f"].realize(domain)
+
+
+def test_an_index_read_from_outside_the_region_leads_nowhere_else():
+    (f,) = ff.parse_funcs("f(x) = table(x)\nf(0) = f(f(2) - 1)").values()
+    for first in (9, 2**30):
+        assert f.realize([1], {"table": np.array([first, 5, 2], "int32")}).tolist() == [5]
+    with pytest.raises(ff.EvaluationError, match="outside its extent"):
+        f.realize([1], {"table": np.array([1, 5, 9], "int32")})
