@@ -118,8 +118,13 @@ class _Merger:
         )
 
     def _loses_writability(self, old: Value, new: Value) -> bool:
-        """Whether the caller would get a constant's read-only memory in place of a new tensor."""
+        """Whether the caller would get read-only memory in place of a new tensor."""
         producer = self._aliases.graph.producer
+        view = producer(new)
+        while view.has(Trait.VIEW) and not view.has(Trait.BROADCAST):
+            view = producer(self._current(view.inputs[0]))
+        if view.has(Trait.BROADCAST):
+            return True
         is_constant = any(producer(name).operator.external for name in self._sharing.storages(new))
         return is_constant and not producer(old).operator.external
 

@@ -70,6 +70,11 @@ def test_a_complex_product_keeps_the_order_of_its_operands():
     assert not ff.reuse_in_place(b.build(z * z.exp())).changes
 
 
+def test_a_returned_copy_of_a_broadcast_stays_writable():
+    graph = build(lambda b, x, y: b.apply("broadcast_to", x.exp(), shape=[1, 2])[0].copy())
+    assert ff.run(ff.merge_equal(graph).graph, INPUTS)[0].flags.writeable
+
+
 def test_the_pipeline_runs_the_given_passes_in_order():
     graph = build(lambda b, x, y: x.exp() + x.exp())
     assert operators(ff.optimize(graph, passes=[]).graph) == ["exp", "exp", "add"]
