@@ -158,7 +158,10 @@ def _with_true_storages(module: fx.GraphModule, is_static: bool) -> fx.GraphModu
 
 
 def _copy(module: fx.GraphModule) -> fx.GraphModule:
-    return fx.GraphModule(module, copy.deepcopy(module.graph))
+    graph = copy.deepcopy(module.graph)
+    for node, original in zip(graph.nodes, module.graph.nodes, strict=True):
+        node.name = original.name  # Copying renames `input`, and saved plans go by names.
+    return fx.GraphModule(module, graph)
 
 
 def _without_idle_dropout(module: fx.GraphModule) -> fx.GraphModule:
