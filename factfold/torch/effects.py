@@ -34,6 +34,7 @@ def effects_of(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> E
     given, written = schema.arguments, schema.written
     # Batch and instance norm update their statistics without declaring it.
     is_training = given.get("training") or given.get("use_input_stats")
+    is_training = is_training or target is aten.batch_norm_update_stats.default
     if "running_mean" in given and is_training and "functional" not in str(target):
         written += (given["running_mean"], given["running_var"])
     return Effects(written, schema.random and not _is_switched_off(given))

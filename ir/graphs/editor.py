@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -13,6 +13,7 @@ from ..terms import Op, Term, substitute, var
 from .drafting import Names
 from .errors import GraphError
 from .graph import Graph, require_graph
+from .hazards import Hazards
 from .inference import as_attributes
 from .nodes import NO_ATTRIBUTES, Attributes, Block, Link, Node, Value
 from .operators import Trait
@@ -120,6 +121,8 @@ class GraphEditor:
         facts = tuple(map(_substitution(scalars), self.graph.facts))
         graph = Graph(self.graph.name, nodes, outputs, facts, extra, self.graph.declared)
         check_graph(graph)
+        if copier.views_changed:
+            _check_writes(graph, copier.views_changed)
         return graph
 
     @cached_property
@@ -154,6 +157,7 @@ class _Copier:
         self._changed: dict[Term, Term] = {}
         self._substitutes = dict(editor._substitutes)
         self.defined: dict[str, Value] = {}
+        self.views_changed: set[str] = set()  # Views that became copies, and the reverse.
         self._depths: dict[str, int] = {}
         self._depth = 0
 
@@ -203,6 +207,8 @@ class _Copier:
             outputs = tuple(map(_retyped, node.outputs, types))
             node = replace(node, operator=operator, attributes=attributes)
             node = replace(node, outputs=outputs, cost=cost, workspace=workspace)
+            if node.has(Trait.VIEW) != old.has(Trait.VIEW):
+                self.views_changed.add(node.name)
         self._define(node.outputs)
         return node
 
@@ -243,6 +249,18 @@ class _Copier:
                 changed = changed if changed.op is Op.CONST else change(changed)
             self._changed[term] = changed
         return self._changed[term]
+
+
+def _check_writes(graph: Graph, views_changed: Container[str]) -> None:
+    """Whether a node shares its operand's memory matters if either is written later."""
+    hazards = Hazards(graph.nodes)
+    for position, node in enumerate(graph.nodes):
+        for value in (*node.inputs, *node.outputs) if node.name in views_changed else ():
+            if max(hazards.last_write(value), default=0) > position:
+                raise GraphError(
+                    f"the new layout of {node.inputs[0].name!r} changes whether {node.name!r} is "
+                    f"a view of it, and {value.name!r} is written later: keep the old layout"
+                )
 
 
 def _substitution(replacements: Mapping[Term, Term]) -> Callable[[Term], Term]:

@@ -82,6 +82,9 @@ def test_writes_are_seen_even_where_the_schema_hides_them():
     assert {"b_count", "b_norm_running_mean", "b_norm_running_var", "batch_norm"} <= written
     written = [node.written for node in import_graph(module.norm.eval(), batch()).nodes]
     assert not any(written)
+    update = Formula(lambda _, x, *kept: torch.batch_norm_update_stats(x, *kept, 0.1))
+    graph = import_graph(update, batch(), torch.zeros(16), torch.ones(16))
+    assert [value for node in graph.nodes for value in node.written] == list(graph.inputs[1:])
 
 
 def test_symbolic_shapes_and_their_ranges():

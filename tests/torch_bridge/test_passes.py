@@ -221,6 +221,25 @@ def test_a_function_becomes_nodes():
     torch.testing.assert_close(fft.to_fx(editor.finish())(x)[0], nn.SiLU()(x))
 
 
+@pytest.mark.parametrize("written", [None, 0, 1])
+def test_a_new_layout_may_turn_a_view_into_a_copy_unless_a_write_would_be_lost(written):
+    def body(_, x):
+        both = (y := x.exp()), y.view(-1)
+        if written is not None:
+            both[written].mul_(2)
+        return both
+
+    graph = fft.import_graph(Formula(body), x := batch(4))
+    editor, exp = ff.GraphEditor(graph), graph.node("exp")
+    by_columns, _ = fft.trace_nodes(editor, lambda x: x.t().contiguous().exp().t(), *exp.inputs)
+    editor.replace_node(exp, *by_columns)
+    if written is None:
+        torch.testing.assert_close(fft.to_fx(editor.finish())(x), body(None, x))
+    else:
+        with pytest.raises(ff.GraphError, match="is written later"):
+            editor.finish()
+
+
 @pytest.mark.parametrize(
     ("operator", "attributes", "message"),
     [

@@ -125,7 +125,8 @@ def _identity(_: Graph, node: Node, arguments: Arguments) -> Spelling:
     kind = tensor_type_of(node.outputs[0])
 
     def spelled(a: Arguments) -> torch.Tensor:
-        row, column = _positions(a["n"], a.get("m", a["n"]), kind.device)
+        rows: int = a["n"]
+        row, column = _positions(rows, a.get("m", rows), kind.device)
         return (row == column).to(torch_dtype(kind.dtype))
 
     return spelled
