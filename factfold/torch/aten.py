@@ -64,6 +64,17 @@ _COPIES = {aten.clone.default, aten.alias.default}
 _ARITHMETIC = {aten.add: "add", aten.sub: "sub", aten.mul: "mul", aten.div: "div"}
 _OVERWRITES = {"copy", "fill", "zero"}
 _RESHAPES = {"aten.view.default", "aten._unsafe_view.default"}
+_BY_STRIDES = {
+    aten.as_strided,
+    aten.as_strided_,
+    aten.as_strided_copy,
+    aten.as_strided_scatter,
+    aten._reshape_alias,
+    aten._reshape_alias_copy,
+    torch.ops.prims.as_strided,
+    torch.ops.prims.as_strided_scatter,
+}
+_VIEW_SCATTERS = {aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter}
 _RING = {Op.ADD: operator.add, Op.SUB: operator.sub, Op.MUL: operator.mul}
 
 
@@ -164,6 +175,8 @@ def _traits(
         yield Trait.VIEW
         if any(plain_size(stride) == 0 for result in results for stride in result.stride()):
             yield Trait.BROADCAST
+    if _sees_whole_storage(target, results):
+        yield Trait.WHOLE_STORAGE
     if _is_pointwise(target):
         yield Trait.POINTWISE
     is_unscaled = attributes.get("alpha", 1) == 1 and "rounding_mode" not in attributes
@@ -176,6 +189,15 @@ def _traits(
     is_identity = is_unscaled and is_neutral(operation, attributes.get("other"), dtype)
     if (target in _COPIES or is_identity) and not any(map(_is_lazy, inputs)):
         yield Trait.COPY
+
+
+def _sees_whole_storage(target: Any, results: Sequence[Any]) -> bool:
+    """Whether a call addresses its argument's storage by strides, or copies a view's with it."""
+    if target.overloadpacket in _VIEW_SCATTERS:
+        (result,) = results
+        stored = plain_size(result.untyped_storage().nbytes())
+        return bool(stored != _elements(result) * result.dtype.itemsize)
+    return target.overloadpacket in _BY_STRIDES
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:

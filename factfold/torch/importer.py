@@ -80,6 +80,7 @@ def import_graph(source: ExportedProgram | nn.Module, *example_inputs: Any) -> G
             "exported program, a graph from make_fx, or a module followed by example inputs"
         )
     refuse_data_dependence(module)
+    _refuse_sparse(module)
     traced: list[Any] = []
     map_aggregate([node.meta.get("val") for node in module.graph.nodes], traced.append)
     sizes = (plain_size(size) for x in filter(torch.is_tensor, traced) for size in x.shape)
@@ -106,6 +107,18 @@ def refuse_data_dependence(module: fx.GraphModule) -> None:
                 "data-dependent shape or number, so memory is not known in advance: keep shapes "
                 "fixed (mask with torch.where rather than select), keep numbers in tensors, or "
                 f"move that code out of the module\n{located(frames_of(node))}".rstrip()
+            )
+
+
+def _refuse_sparse(module: fx.GraphModule) -> None:
+    """Tracing with real tensors records None for a sparse one, which must not pass for None."""
+    for node in module.graph.nodes:
+        is_operand = any(getattr(user.target, "namespace", "") == "aten" for user in node.users)
+        is_unrecorded = is_operand and node.meta.get("val", ()) is None
+        if is_unrecorded or any(x.layout != torch.strided for x in tensors_in(_traced(node))):
+            raise CaptureError(
+                f"{node.name} in {module_path(node) or 'the module'} has no strides, so its size "
+                f"is not known in advance: use dense tensors\n{located(frames_of(node))}".rstrip()
             )
 
 

@@ -353,9 +353,7 @@ def _storage_bytes(kind: TensorType) -> int:
 def _cut_out(node: Node, types: Types) -> Types:
     """The arguments' types without the rest of their storage, unless the node copies all that."""
     results = map(tensor_type_of, node.outputs)
-    if "as_strided" in node.operator.name or any(
-        _storage_bytes(r) > number(r.nbytes) for r in results
-    ):
+    if node.has(Trait.WHOLE_STORAGE) or any(_storage_bytes(r) > number(r.nbytes) for r in results):
         return types
     return {name: _without_surroundings(kind) for name, kind in types.items()}
 

@@ -35,6 +35,7 @@ class Trait(enum.Enum):
     COPY = "copy"
 
     LIBRARY = "library"  # A library's, such as PyTorch's: its attributes say all that it does.
+    WHOLE_STORAGE = "whole storage"  # May reach bytes of a storage that lie outside its argument.
     INPUT = "input"
     CONSTANT = "constant"
     PERSISTENT = "persistent"

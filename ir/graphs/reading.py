@@ -51,7 +51,7 @@ _NODE_FIELDS = (
 _DECLARATION_FIELDS = (
     "annotation random side_effects repeatable registered traits in_place functional"
 )
-_TRAITS = {trait.value: trait for trait in (*USER_TRAITS, Trait.LIBRARY)}
+_TRAITS = {trait.value: trait for trait in (*USER_TRAITS, Trait.LIBRARY, Trait.WHOLE_STORAGE)}
 _NEEDS = {need.name.lower(): need for need in (Need.ORDER, Need.SHAPE, Need.HOST)}
 
 

@@ -17,7 +17,7 @@ from factfold.ir import (
 )
 from factfold.solver import AliasDb
 
-from .operands import commutes, laid_out_alike
+from .operands import commutes, laid_out_alike, read_as_whole_storages
 from .rewritten import Change, Rewritten
 
 
@@ -58,6 +58,7 @@ class _Reuse:
         self._displaced: set[str] = set()
         """Results that no longer fill a storage of their own."""
         self._roots: dict[str, Value] = {}
+        self._read_whole = read_as_whole_storages(aliases)
         for step, value in self._number(self._graph.nodes, None):
             for location in aliases.locations(value):
                 self._uses.setdefault(location, []).append((step, value))
@@ -102,7 +103,7 @@ class _Reuse:
 
     def _is_dead(self, target: Value, node: Node) -> bool:
         root = self._roots.get(target.name)
-        if root is None or self._aliases.leaves_scope(root):
+        if root is None or self._aliases.leaves_scope(root) or root.name in self._read_whole:
             return False
         if self._loops[self._graph.producer(root).name] is not self._loops[node.name]:
             return False  # The next iteration reads it again.

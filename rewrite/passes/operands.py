@@ -1,6 +1,7 @@
 """When a node's operands may be exchanged, and when one tensor may stand for another."""
 
 from factfold.ir import Node, TensorType, Trait, Value, same_layout, same_size
+from factfold.solver import AliasDb
 
 
 def commutes(node: Node) -> bool:
@@ -18,3 +19,9 @@ def laid_out_alike(node: Node, first: Value, second: Value) -> bool:
         return True
     # PyTorch picks a result's memory format from all the strides, those of unit axes too.
     return all(map(same_size, a.strides or (), b.strides or ()))
+
+
+def read_as_whole_storages(aliases: AliasDb) -> frozenset[str]:
+    """The locations in which a node may see more than its operand, so that every byte counts."""
+    nodes = (node for node in aliases.graph.walk() if node.has(Trait.WHOLE_STORAGE))
+    return aliases.locations(*(node.inputs[0] for node in nodes))

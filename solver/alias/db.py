@@ -173,9 +173,9 @@ class AliasDb(Displayable):
         written = self._effects_of(writer)[1]
         if not written.intersect(self._effects_of(other)[0]):
             return False
-        # Unknown code is not confined to its arguments, and an update ends a whole version.
+        # Some nodes are not confined to their arguments, and an update ends a whole version.
         if writer.has(Trait.UPDATE) or any(
-            n.has(Trait.UNKNOWN_CODE) for n in walk([writer, other])
+            n.has(Trait.UNKNOWN_CODE) or n.has(Trait.WHOLE_STORAGE) for n in walk([writer, other])
         ):
             return True
         targets = [value for inner in walk([writer]) for value in self._written_by(inner)]

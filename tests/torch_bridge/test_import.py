@@ -13,8 +13,9 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from factfold.ir import UsageError, evaluate, load_graph
+from factfold.rewrite import optimize, reuse_in_place, tensor_rules
 from factfold.solver import AliasDb, can_prove, plan
-from factfold.torch import import_graph
+from factfold.torch import CaptureError, import_graph, to_fx
 from tests.torch_bridge.support import Formula, batch, mlp
 
 
@@ -85,6 +86,55 @@ def test_writes_are_seen_even_where_the_schema_hides_them():
     update = Formula(lambda _, x, *kept: torch.batch_norm_update_stats(x, *kept, 0.1))
     graph = import_graph(update, batch(), torch.zeros(16), torch.ones(16))
     assert [value for node in graph.nodes for value in node.written] == list(graph.inputs[1:])
+
+
+# Each is given the first four elements of a storage, and returns the next four.
+READS_BEYOND = [
+    lambda head: torch.as_strided_copy(head, [4], [1], 4),
+    lambda head: torch.ops.aten._reshape_alias_copy(head, [8], [1])[4:],
+    lambda head: torch.as_strided_scatter(head, head[:1], [1], [1], 0).as_strided([4], [1], 4),
+    lambda head: torch.slice_scatter(head, head[:1], end=1).as_strided([4], [1], 4),
+]
+
+
+@pytest.mark.parametrize("read", READS_BEYOND)
+def test_a_read_beyond_an_argument_conflicts_with_a_write_there(read):
+    def program(x):
+        t = x * 2
+        before = read(t[:4])
+        t[4:].add_(1)
+        return before, read(t[:4])
+
+    x = torch.arange(8.0)
+    assert not torch.equal(*program(x))
+    graph = import_graph(make_fx(program, tracing_mode="fake")(x))
+    (write,) = (node for node in graph.nodes if node.written)
+    reader = next(node for node in graph.nodes if node.name.endswith(("_copy", "_scatter")))
+    assert AliasDb(graph).conflict(reader, write)
+
+
+@pytest.mark.parametrize("read", READS_BEYOND)
+@pytest.mark.parametrize("options", [{"passes": [reuse_in_place]}, {"rules": tensor_rules()}])
+def test_rewrites_keep_what_lies_beyond_an_argument(read, options):
+    def overwritten(x):
+        t = x * 2
+        return t[4:].sin().sum(), read(t[:4])
+
+    def narrowed(x):
+        return (read((x * 2)[:4]),)
+
+    x = torch.arange(8.0)
+    for program in (overwritten, narrowed):
+        graph = import_graph(make_fx(program, tracing_mode="fake")(x))
+        torch.testing.assert_close(tuple(to_fx(optimize(graph, **options).graph)(x)), program(x))
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+@pytest.mark.parametrize("x", [torch.eye(3), torch.eye(3).to_sparse()])
+def test_a_sparse_tensor_is_refused_where_it_appears(mode, x):
+    traced = make_fx(lambda x: x.to_sparse().to_dense(), tracing_mode=mode)(x)
+    with pytest.raises(CaptureError, match=r"^(x_1|_to_sparse) .*dense tensors[^\n]*$"):
+        import_graph(traced)
 
 
 def test_symbolic_shapes_and_their_ranges():

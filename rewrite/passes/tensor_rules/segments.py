@@ -26,6 +26,7 @@ from factfold.solver import AliasDb
 
 from ...tensors.kernels import SAME_IN_ANY_LAYOUT, depends_on_order, depends_on_sharing
 from ...tensors.rule import is_pure
+from ..operands import read_as_whole_storages
 from .dialects import Dialect
 from .operations import is_copy
 
@@ -87,6 +88,7 @@ class Segmenter:
         self._scalars = {v.name for node in graph.walk() for v in node.outputs if v.is_scalar}
         factors = (v for node in graph.walk() if depends_on_sharing(node) for v in node.inputs)
         self._sharing_shows = self._aliases.locations(*() if real_algebra else factors)
+        self._read_whole = read_as_whole_storages(self._aliases)
         self.left_alone: set[str] = set()
 
     def segments(self) -> Iterator[Segment]:
@@ -163,10 +165,11 @@ class Segmenter:
             operands = [owners.get(value.name, value.name) for value in node.inputs]
             for position, value in enumerate(node.outputs):
                 owners[value.name] = base_of(node, position, operands) or value.name
-        # Views that must go on sharing one new storage stay as they are, outside the segment.
+        # Views that must go on sharing a storage stay as they are, outside the segment.
         exposed = Counter(owners[r.value.name] for r in self._roots(nodes, owners) if r.is_exposed)
         shared = {name for name, count in exposed.items() if count > 1 and name in owners}
-        pinned = {name for name, owner in owners.items() if owner in shared and owner != name}
+        views = (name for name, owner in owners.items() if owner != name)
+        pinned = {name for name in views if owners[name] in shared or self._keeps_place(name)}
         nodes = [node for node in nodes if node.outputs[0].name not in pinned]
         operands = [value.name for node in nodes for value in node.inputs]
         written = set(filter(aliases.has_writers, operands))
@@ -185,9 +188,12 @@ class Segmenter:
                     None if owners[value.name] in owners else owners[value.name],
                     is_written,
                     is_exposed=is_written or is_factor or self._aliases.leaves_scope(value),
-                    keeps_place=any(map(_reads_place, outside)),
+                    keeps_place=self._keeps_place(value.name),
                     may_be_dense=not is_written and all(map(self._ignores_layout, outside)),
                 )
+
+    def _keeps_place(self, name: str) -> bool:
+        return bool(self._read_whole and self._read_whole & self._aliases.locations(name))
 
     def _ignores_layout(self, user: Node) -> bool:
         is_alike = user.has(Trait.POINTWISE) or self._real_algebra
@@ -203,9 +209,3 @@ def _varies_in_library(node: Node) -> bool:
     if node.has(Trait.POINTWISE) and not is_copy(node):
         return "float" in node.outputs[0].dtype and node.operator.name not in SAME_IN_ANY_LAYOUT
     return depends_on_order(node)
-
-
-def _reads_place(user: Node) -> bool:
-    """Whether a node may view its operand by an offset into the whole storage."""
-    is_view = not all(map(user.annotation.is_fresh, range(len(user.outputs))))
-    return is_view and "as_strided" in user.operator.name
