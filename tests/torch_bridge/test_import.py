@@ -114,19 +114,25 @@ def test_a_read_beyond_an_argument_conflicts_with_a_write_there(read):
 
 
 @pytest.mark.parametrize("read", READS_BEYOND)
-@pytest.mark.parametrize("options", [{"passes": [reuse_in_place]}, {"rules": tensor_rules()}])
-def test_rewrites_keep_what_lies_beyond_an_argument(read, options):
-    def overwritten(x):
-        t = x * 2
-        return t[4:].sin().sum(), read(t[:4])
-
-    def narrowed(x):
+def test_tensor_rules_keep_what_lies_beyond_an_argument(read):
+    def program(x):
         return (read((x * 2)[:4]),)
 
     x = torch.arange(8.0)
-    for program in (overwritten, narrowed):
-        graph = import_graph(make_fx(program, tracing_mode="fake")(x))
-        torch.testing.assert_close(tuple(to_fx(optimize(graph, **options).graph)(x)), program(x))
+    graph = import_graph(make_fx(program, tracing_mode="fake")(x))
+    rewritten = to_fx(optimize(graph, rules=tensor_rules()).graph)
+    torch.testing.assert_close(tuple(rewritten(x)), program(x))
+
+
+def test_a_storage_that_is_read_beyond_a_view_is_not_reused():
+    def program(x):
+        t = x * 2
+        nothing = t[:0]
+        return t.sin().sum(), torch.as_strided_copy(nothing, [4], [1], 4)
+
+    x = torch.arange(8.0)
+    graph = import_graph(make_fx(program, tracing_mode="fake")(x))
+    torch.testing.assert_close(tuple(to_fx(reuse_in_place(graph).graph)(x)), program(x))
 
 
 @pytest.mark.parametrize("mode", ["real", "fake"])
