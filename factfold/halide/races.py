@@ -39,7 +39,7 @@ def refuse_races(tree: Definition, path: Sequence[Term]) -> None:
         facts.append(any_of(first(var(r)) != second(var(r)) for r in sorted(origins[loop])))
         are_apart = all_of(
             any_of(first(a) != second(b) for a, b in zip(tree.args, used, strict=True))
-            for used in (tree.args, *own_reads(tree.body, tree.signature))
+            for used in (tree.args, *own_reads(tree.body.terms, tree.signature.outputs))
         )
         if proof := prove(are_apart, facts):
             continue

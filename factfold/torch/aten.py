@@ -104,7 +104,7 @@ def describe_call(
     notes |= {"returns": tuple(map(torch.is_tensor, listed))} if listed is returned else {}
     notes |= {} if is_operator(target) else {"target": Held(operator_name(target), target)}
     traits = {Trait.LIBRARY, *_traits(target, inputs, attributes, results, is_view)}
-    twin = _twin(target) if _suits_a_twin(arguments, inputs, attributes) else None
+    twin = _twin(target) if not is_view and _suits_a_twin(arguments, inputs, attributes) else None
     declared = Declaration(
         operator_name(target),
         annotation,
@@ -112,7 +112,7 @@ def describe_call(
         side_effects=not results and not written,
         repeatable=is_pure,
         traits=frozenset(traits),
-        in_place=twin if is_pure and not is_view else None,
+        in_place=twin if is_pure else None,
         functional=twin if written and annotation.sources(0, 1) else None,
     )
     types = tuple(type_of(result, resolve) for result in results) or (NO_RESULT,)

@@ -124,15 +124,14 @@ def _last(shape: Sequence[Term], labels: Labels) -> tuple[Sequence[Term], Labels
     return shape, [*[None] * len(shape), *labels][len(labels) :]
 
 
-def _leading(x: Operand, count: int) -> list[int | None]:
-    return [dim if dim < count else None for dim in range(x.rank)]
+def _leading(shape: Sequence[Term], count: int) -> list[int | None]:
+    return [dim if dim < count else None for dim in range(len(shape))]
 
 
 def _all_leading(call: Call, count: int) -> list[TileAxis]:
     """The first dimensions of every tensor, whatever their ranks."""
     inputs, outputs = (
-        [(shape, [dim if dim < count else None for dim in range(len(shape))]) for shape in side]
-        for side in (call.inputs, call.outputs)
+        [(shape, _leading(shape, count)) for shape in side] for side in (call.inputs, call.outputs)
     )
     return labelled_axes(inputs, outputs)
 
@@ -320,14 +319,14 @@ def _distances(call: Call) -> Sequence[TileAxis]:
 @_states("native_layer_norm layer_norm rms_norm")
 def _layer_norm(call: Call) -> Sequence[TileAxis]:
     a = call.args
-    rows = _leading(a.input, a.input.rank - len(a.normalized_shape))
+    rows = _leading(a.input.shape, a.input.rank - len(a.normalized_shape))
     return call.axes({a.input: rows}, [rows] * 3)
 
 
 @_states("native_layer_norm_backward")
 def _layer_norm_backward(call: Call) -> Sequence[TileAxis]:
     a = call.args
-    rows = _leading(a.input, a.input.rank - len(a.normalized_shape))
+    rows = _leading(a.input.shape, a.input.rank - len(a.normalized_shape))
     return call.axes(dict.fromkeys((a.grad_out, a.input, a.mean, a.rstd), rows), [rows, (), ()])
 
 
@@ -337,7 +336,7 @@ def _by_batch(call: Call, operands: Sequence[Operand], parallel: int) -> list[Ti
     shapes = iter(call.outputs)
     ranks = [len(next(shapes)) if is_tensor else 0 for is_tensor in returns]
     results = [[0, *[None] * (rank - 1)] if n < parallel else [] for n, rank in enumerate(ranks)]
-    return call.axes({x: _leading(x, 1) for x in operands}, results)
+    return call.axes({x: _leading(x.shape, 1) for x in operands}, results)
 
 
 @_states("native_group_norm native_group_norm_backward")
@@ -462,7 +461,7 @@ def _embedding(call: Call) -> Sequence[TileAxis]:
 @_states("embedding_dense_backward")
 def _embedding_backward(call: Call) -> Sequence[TileAxis]:
     a = call.args
-    rows = _leading(a.indices, 0 if a.scale_grad_by_freq else a.indices.rank)
+    rows = _leading(a.indices.shape, 0 if a.scale_grad_by_freq else a.indices.rank)
     return call.axes({a.grad_output: [*rows, "feature"], a.indices: rows}, [[None, "feature"]])
 
 

@@ -148,7 +148,7 @@ def read_fx(
 def _is_symbolic(traced: Any) -> bool:
     """Even an input of fixed shape may be a view into a storage of symbolic size."""
     sizes = [traced]
-    if torch.is_tensor(traced) and traced.layout == torch.strided:
+    if torch.is_tensor(traced):
         storage = traced.untyped_storage()
         sizes = [*traced.shape, *traced.stride(), traced.storage_offset(), storage.nbytes()]
     return any(isinstance(plain_size(size), sympy.Basic) for size in sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self, TypeAlias
@@ -170,7 +170,7 @@ class Definition(LoopScheduling, Branching[Stage]):
 
     def _looks_racy(self, loop: str) -> bool:
         """Tell whether a reduction variable lacks an argument in which all accesses agree."""
-        reads = own_reads(self.body, self.signature)
+        reads = own_reads(self.body.terms, self.signature.outputs)
         agreed = (a for k, a in enumerate(self.args) if all(read[k] is a for read in reads))
         variables = reduction_origins(self.schedule).get(loop, frozenset())
         return not allows_races(self.schedule) and not variables <= free_variables(*agreed).keys()
@@ -220,10 +220,10 @@ def as_box(name: str, dimensions: int, domain: Sequence[int | range]) -> list[ra
     return [each if isinstance(each, range) else range(each) for each in domain]
 
 
-def own_reads(stage: Stage, signature: Signature) -> list[tuple[Term, ...]]:
-    """Return the arguments of each call that a stage makes of its own Func."""
-    nodes = postorder(*map(inline_lets, stage.terms))
-    return [t.args for t in nodes if t.op is Op.CALL and t.payload in signature.outputs]
+def own_reads(terms: Sequence[Term], outputs: Container[str]) -> list[tuple[Term, ...]]:
+    """Return the arguments of each call that a Func's terms make of its own ``outputs``."""
+    nodes = postorder(*map(inline_lets, terms))
+    return [t.args for t in nodes if t.op is Op.CALL and t.payload in outputs]
 
 
 def allows_races(schedule: StageSchedule) -> bool:
@@ -275,7 +275,7 @@ def _check_stage(stage: Stage, signature: Signature, is_update: bool) -> None:
         raise SortError(f"{name} holds {needed}, but this definition gives {shown}: cast it")
     if stage.predicate.sort is not Sort.BOOL:
         raise SortError(f"a predicate must be boolean, not {stage.predicate.sort}")
-    own_calls = own_reads(stage, signature)
+    own_calls = own_reads(stage.terms, signature.outputs)
     if not is_update and (own_calls or stage.predicate.payload is not True):
         raise UsageError(
             f"the pure definition of {name} cannot call it or have a predicate: use update"

@@ -18,7 +18,7 @@ import numpy as np
 from ..errors import EvaluationError, LimitError
 from ..terms import Op, Term, evaluate_array, fold, inline_lets, postorder, rebuild, var
 from ..terms.arrays import Array
-from .definition import Stage, as_box
+from .definition import Stage, as_box, own_reads
 
 if TYPE_CHECKING:
     from .func import Func
@@ -133,13 +133,8 @@ def _pure_extents(func: Func, stage: Stage, box: Box) -> dict[str, range]:
 
 def _steers_itself(func: Func, stage: Stage) -> bool:
     """Whether the points that an update touches depend on the Func's own values."""
-
-    def own_reads(*terms: Term) -> list[Term]:
-        parts = postorder(*map(inline_lets, terms))
-        return [part for part in parts if part.op is Op.CALL and part.payload in func.outputs]
-
-    indices = (index for read in own_reads(*stage.values) for index in read.args)
-    return bool(own_reads(stage.predicate, *stage.args, *indices))
+    indices = (index for read in own_reads(stage.values, func.outputs) for index in read)
+    return bool(own_reads([stage.predicate, *stage.args, *indices], func.outputs))
 
 
 class _Run:

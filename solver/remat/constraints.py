@@ -206,7 +206,8 @@ class PlanConstraints(Displayable):
         runs = self._warm_start(encoding, start, options.remaining(began, _BOUND_SHARE))
         bound = self._lower_bound(runs, options.remaining(began, _BOUND_SHARE))
         limits = Limits.start(options.remaining(began).time_limit, work_limit)
-        goal = Goal(encoding.in_units(bound), None if runs is None else encoding.cost_of(runs) - 1)
+        most = None if runs is None else encoding.cost_of(task for _, task in runs) - 1
+        goal = Goal(encoding.in_units(bound), most)
         answers = [Answer(None, 0)]
         try:
             run_interruptibly(
@@ -221,13 +222,14 @@ class PlanConstraints(Displayable):
             raise self._failure(encoding, answers[-1].impossible, solver, limits)
         reason: StopReason = "time_limit" if limits.stopped() else "work_limit"
         reason = "interrupted" if limits.cancelled else reason
-        is_cheapest = least >= encoding.cost_of(runs)
+        schedule = [task for _, task in runs]
+        is_cheapest = least >= encoding.cost_of(schedule)
         found = self._checked(runs, bound, "converged" if is_cheapest else reason)
         if true is None:
             found = replace(found, improvements=(found.improvements[0]._replace(stage="start"),))
         if found.optimal:
             return replace(found, stop_reason="optimal")
-        is_covered = is_cheapest and encoding.survives_rounding([task for _, task in runs])
+        is_covered = is_cheapest and encoding.survives_rounding(schedule)
         return replace(found, covered=(self.family,) * is_covered)
 
     def to_plan(self, values: Mapping[str, bool]) -> Plan:

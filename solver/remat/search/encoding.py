@@ -91,14 +91,13 @@ class StageEncoding:
 
     def survives_rounding(self, schedule: Sequence[int]) -> bool:
         """Whether a schedule of least objective is also the cheapest, to the usual tolerance."""
-        dependences = self.dependences
-        units = sum(self.costs[schedule[step]] for step in dependences.repeats(schedule))
-        enough = good_enough(float(units * self.unit), dependences.problem.base_cost)
-        return dependences.extra(schedule) <= enough
+        rounded = float(self.cost_of(schedule) * self.unit)
+        enough = good_enough(rounded, self.dependences.problem.base_cost)
+        return self.dependences.extra(schedule) <= enough
 
-    def cost_of(self, runs: Sequence[Run]) -> int:
-        """The objective at some steps."""
-        return sum(self.costs[task] for _, task in runs) - sum(self.costs)
+    def cost_of(self, schedule: Iterable[int]) -> int:
+        """The objective at a schedule: the cost of every run but each task's first."""
+        return sum(self.costs[task] for task in schedule) - sum(self.costs)
 
     def limit_runs(self, task: int, most: int, guard: int = TRUE) -> None:
         again = [(row[task], 1) for row in self.recomputed if task in row]

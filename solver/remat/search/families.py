@@ -49,8 +49,7 @@ class FamilySearch:
         encoding, most = self._encoding, None
         encoding.warm_start(best.schedule)
         if best.peak <= self.budget:
-            repeats = self.dependences.repeats(best.schedule)
-            most = sum(encoding.costs[best.schedule[step]] for step in repeats) - 1
+            most = encoding.cost_of(best.schedule) - 1
         least = max(self._least, encoding.in_units(bound))
         answer = encoding.minimize(self.backend, limits, Goal(least, most))
         schedule = None if answer.true is None else [t for _, t in encoding.runs(answer.true)]
